@@ -1,0 +1,32 @@
+# Shared by the scripts in this folder: installs the outside programs that they need.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+tools=${MESHLITE_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/meshlite-ci}
+mkdir -p "$tools"
+
+step() { printf '\n== %s (at %ss)\n' "$*" "$SECONDS"; }
+
+# need_apt PACKAGE...: installs the Debian packages that are missing.
+need_apt() {
+  local package missing=() sudo=()
+  for package; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  flock "$tools/apt.lock" "${sudo[@]}" sh -c 'apt-get update -qq &&
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@" >/dev/null' apt "${missing[@]}"
+}
+
+# need_conda NAME SPEC...: installs conda-forge packages in a prefix of their own, and puts it on PATH.
+need_conda() {
+  local prefix=$tools/$1
+  shift
+  if [[ $(cat "$prefix/.specs" 2>/dev/null) != "$*" ]]; then
+    command -v micromamba >/dev/null || { echo "micromamba is needed to install: $*" >&2; return 1; }
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@"
+    echo "$*" >"$prefix/.specs"
+  fi
+  PATH=$prefix/bin:$PATH
+}
