@@ -1,0 +1,60 @@
+package tool
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// Identity says who makes a call: [Program], [Local], "token:NAME", "user:SUBJECT",
+// "peer:NAME" or "plugin:NAME". The empty identity may use nothing.
+type Identity string
+
+const (
+	// Program is the embedding program, or the owner of the node at its command line.
+	Program Identity = "program"
+	// Local is a client of a node that requires no credentials.
+	Local Identity = "local"
+)
+
+// Kind returns the part before the colon, such as "token".
+func (id Identity) Kind() string {
+	kind, _, _ := strings.Cut(string(id), ":")
+	return kind
+}
+
+// A Caller is who makes a call, and what that client can do.
+type Caller struct {
+	Identity Identity
+
+	// Groups are matched by "group:NAME" in access rules.
+	Groups []string
+
+	// Origin tells apart the callers behind one identity. For a peer it is the
+	// peer's key, then the owner that the peer reported.
+	Origin string
+
+	// Client names one connection or MCP session, and is empty for a stateless client.
+	Client string
+
+	// Dir is the working folder of an editor on this machine. It does not cross peer links.
+	Dir string
+
+	// Capabilities and Info are MCP's ClientCapabilities and Implementation, or nil.
+	Capabilities json.RawMessage
+	Info         json.RawMessage
+
+	// LogLevel is the lowest MCP log level that the caller wants. Empty means no logs.
+	LogLevel string
+
+	// Headers are the caller's HTTP headers under canonical names, and are read-only.
+	// A source receives only those that its ForwardHeaders setting names.
+	Headers map[string][]string
+}
+
+// Owner names whom the caller's tasks, idempotency keys and request states belong to.
+func (c *Caller) Owner() string {
+	if c.Origin == "" {
+		return string(c.Identity)
+	}
+	return string(c.Identity) + "\x00" + c.Origin
+}

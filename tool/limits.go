@@ -1,0 +1,123 @@
+package tool
+
+import (
+	"cmp"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+// Size is a number of bytes. A configuration file may write it as "64MiB".
+type Size int64
+
+// Units of [Size].
+const (
+	KiB Size = 1 << (10 * (iota + 1))
+	MiB
+	GiB
+)
+
+// String uses the largest unit that divides the size.
+func (s Size) String() string {
+	units := []string{" B", " KiB", " MiB", " GiB"}
+	for len(units) > 1 && s != 0 && s%KiB == 0 {
+		s, units = s/KiB, units[1:]
+	}
+	return strconv.FormatInt(int64(s), 10) + units[0]
+}
+
+// Limits bound what a node accepts. A zero field means its default.
+type Limits struct {
+	// Message bounds one message on any transport: 64 MiB.
+	Message Size `json:"message,omitempty"`
+	// Nesting bounds the depth of JSON: 1,000.
+	Nesting int `json:"nesting,omitempty"`
+	// CallTime bounds a call to anything but a plugin: 5 minutes.
+	CallTime time.Duration `json:"callTime,omitempty"`
+	// PluginCallTime bounds a call to a plugin: 30 seconds.
+	PluginCallTime time.Duration `json:"pluginCallTime,omitempty"`
+	// SourceCalls bounds the calls in flight to one source: 1,024.
+	SourceCalls int `json:"sourceCalls,omitempty"`
+	// LinkCalls bounds the calls in flight on one peer link: 4,096.
+	LinkCalls int `json:"linkCalls,omitempty"`
+	// Buffered bounds the bytes that the node holds for calls: 1 GiB.
+	Buffered Size `json:"buffered,omitempty"`
+	// SourceTools bounds each list of one source's catalogue: 10,000.
+	SourceTools int `json:"sourceTools,omitempty"`
+	// Hops bounds the peer links that a call crosses: 8.
+	Hops int `json:"hops,omitempty"`
+	// Depth bounds the nesting of calls: 8.
+	Depth int `json:"depth,omitempty"`
+	// PluginMemory bounds one plugin instance: 256 MiB.
+	PluginMemory Size `json:"pluginMemory,omitempty"`
+	// PluginState bounds the keys and values of one plugin: 1 GiB.
+	PluginState Size `json:"pluginState,omitempty"`
+	// PluginModule bounds the size of a module: 64 MiB.
+	PluginModule Size `json:"pluginModule,omitempty"`
+	// PluginInstances bounds the instances of one plugin: 64.
+	PluginInstances int `json:"pluginInstances,omitempty"`
+	// PluginTotalMemory bounds the memory of all plugin instances: 4 GiB.
+	PluginTotalMemory Size `json:"pluginTotalMemory,omitempty"`
+	// PluginDiskCache bounds the compiled code kept on disk: 2 GiB.
+	PluginDiskCache Size `json:"pluginDiskCache,omitempty"`
+}
+
+// WithDefaults returns the limits with each zero field set to its default.
+func (l Limits) WithDefaults() Limits {
+	return Limits{
+		Message:           cmp.Or(l.Message, 64*MiB),
+		Nesting:           cmp.Or(l.Nesting, 1000),
+		CallTime:          cmp.Or(l.CallTime, 5*time.Minute),
+		PluginCallTime:    cmp.Or(l.PluginCallTime, 30*time.Second),
+		SourceCalls:       cmp.Or(l.SourceCalls, 1024),
+		LinkCalls:         cmp.Or(l.LinkCalls, 4096),
+		Buffered:          cmp.Or(l.Buffered, GiB),
+		SourceTools:       cmp.Or(l.SourceTools, 10_000),
+		Hops:              cmp.Or(l.Hops, 8),
+		Depth:             cmp.Or(l.Depth, 8),
+		PluginMemory:      cmp.Or(l.PluginMemory, 256*MiB),
+		PluginState:       cmp.Or(l.PluginState, GiB),
+		PluginModule:      cmp.Or(l.PluginModule, 64*MiB),
+		PluginInstances:   cmp.Or(l.PluginInstances, 64),
+		PluginTotalMemory: cmp.Or(l.PluginTotalMemory, 4*GiB),
+		PluginDiskCache:   cmp.Or(l.PluginDiskCache, 2*GiB),
+	}
+}
+
+// A Budget counts the bytes that transports hold for calls. A nil Budget has no limit.
+type Budget struct {
+	limit int64
+	used  atomic.Int64
+}
+
+// NewBudget returns a budget of limit bytes.
+func NewBudget(limit Size) *Budget { return &Budget{limit: int64(limit)} }
+
+// Take reserves n bytes, or reports that they do not fit.
+func (b *Budget) Take(n int) bool {
+	for b != nil {
+		used := b.used.Load()
+		if used+int64(n) > b.limit {
+			return false
+		}
+		if b.used.CompareAndSwap(used, used+int64(n)) {
+			break
+		}
+	}
+	return true
+}
+
+// Release gives back n bytes that Take reserved.
+func (b *Budget) Release(n int) {
+	if b != nil {
+		b.used.Add(-int64(n))
+	}
+}
+
+// Used returns the bytes reserved now.
+func (b *Budget) Used() Size {
+	if b == nil {
+		return 0
+	}
+	return Size(b.used.Load())
+}
