@@ -1,0 +1,56 @@
+// Package store keeps a node's durable state, as versioned reads and one conditional
+// batch. No transaction of the database beneath escapes, so the same contract holds
+// for a bbolt file and for etcd.
+package store
+
+import "context"
+
+// A Store is an ordered key-value space. It is safe for concurrent use, and its errors
+// are [*tool.Error] values.
+type Store interface {
+	// Get reads one key. An absent key is no error: its entry has version 0.
+	Get(ctx context.Context, key string) (Entry, error)
+
+	// Scan returns, in key order, up to limit entries whose keys start with prefix and
+	// come after the key after, which may be empty.
+	Scan(ctx context.Context, prefix, after string, limit int) ([]Entry, error)
+
+	// Apply makes all of a batch's changes durable, or none, and returns the version that
+	// the written keys now have. If a condition fails, the error's code is conflict.
+	Apply(ctx context.Context, batch Batch) (version uint64, err error)
+
+	// Watch signals, until ctx ends, after keys that start with prefix may have changed.
+	// Signals merge: the receiver reads the keys again.
+	Watch(ctx context.Context, prefix string) <-chan struct{}
+
+	// Close waits for the batches under way, and releases the store.
+	Close() error
+}
+
+// An Entry is a key with its value, which belongs to the reader.
+type Entry struct {
+	Key   string
+	Value []byte
+	// Version grows with each write to the key, and is 0 if the key is absent.
+	Version uint64
+}
+
+// A Batch is a set of changes that happen together, if all of its conditions hold.
+// A key may be in Put or Delete once at the most.
+type Batch struct {
+	If     []Condition
+	Put    []Put
+	Delete []string
+}
+
+// A Condition holds if the key has exactly this version; 0 means that it is absent.
+type Condition struct {
+	Key     string
+	Version uint64
+}
+
+// A Put sets a key's value.
+type Put struct {
+	Key   string
+	Value []byte
+}
