@@ -1,0 +1,126 @@
+package rawjson
+
+import (
+	"slices"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// Get returns the value of a member, or nil if there is none or object is not a valid
+// object. Of repeated keys the last counts, as it does for the decoders that read it later.
+func Get(object []byte, key string) (value []byte) {
+	err := Members(object, anyDepth, func(k string, v []byte) {
+		if k == key {
+			value = v
+		}
+	})
+	if err != nil {
+		return nil
+	}
+	return value
+}
+
+// GetString returns the text of a member, or "" if it is absent or not a string.
+func GetString(object []byte, key string) string {
+	text, _ := String(Get(object, key))
+	return text
+}
+
+// Set returns a copy of object in which key has value: in the member's place, or at the
+// end if it is new. No bytes count as an empty object, and an invalid one comes back as it is.
+func Set(object []byte, key string, value []byte) []byte {
+	if len(object) == 0 {
+		object = []byte("{}")
+	}
+	out := make([]byte, 0, len(object)+len(key)+len(value)+4)
+	copied, last := 0, 0
+	err := members(object, anyDepth, func(k []byte, start, end int) {
+		if last = end; keyString(k) == key {
+			out = append(append(out, object[copied:start]...), value...)
+			copied = end
+		}
+	})
+	switch {
+	case err != nil:
+		return object
+	case copied > 0:
+		return append(out, object[copied:]...)
+	}
+	added := Object(append(out, object[:last]...))
+	added.Add(key, value)
+	return added.Bytes()
+}
+
+// Delete returns object without the given members. If it has none of them, or is not a
+// valid object, it comes back as it is.
+func Delete(object []byte, keys ...string) []byte {
+	kept, found := make(Object, 0, len(object)), false
+	err := members(object, anyDepth, func(key []byte, start, end int) {
+		if slices.Contains(keys, keyString(key)) {
+			found = true
+			return
+		}
+		kept = append(append(append(kept.next(), key...), ':'), object[start:end]...)
+	})
+	if err != nil || !found {
+		return object
+	}
+	return kept.Bytes()
+}
+
+// An Object is a JSON object being written. The zero value has no members, and
+// Object(buffer[:0]) writes into a buffer.
+type Object []byte
+
+func (o Object) next() Object {
+	if len(o) == 0 {
+		return append(o, '{')
+	}
+	return append(o, ',')
+}
+
+// Add appends a member whose value is valid JSON. It does nothing if value is empty.
+func (o *Object) Add(key string, value []byte) {
+	if len(value) > 0 {
+		*o = append(append(AppendString(o.next(), key), ':'), value...)
+	}
+}
+
+// AddString appends a member whose value is a string.
+func (o *Object) AddString(key, text string) {
+	*o = AppendString(append(AppendString(o.next(), key), ':'), text)
+}
+
+// Bytes closes the object and returns it.
+func (o Object) Bytes() []byte {
+	if len(o) == 0 {
+		return append(o, "{}"...)
+	}
+	return append(o, '}')
+}
+
+// Result validates an MCP result object, and reads its type and whether it is an error.
+func Result(object []byte, maxDepth int) (tool.Result, error) {
+	result := tool.Result{JSON: object}
+	err := Members(object, maxDepth, func(key string, value []byte) {
+		switch key {
+		case "isError":
+			result.IsError = string(value) == "true"
+		case "resultType":
+			result.Type = resultType(value)
+		}
+	})
+	return result, err
+}
+
+func resultType(value []byte) tool.ResultType {
+	if value[0] == '"' {
+		switch keyString(value) {
+		case "input_required":
+			return tool.InputRequired
+		case "task":
+			return tool.Task
+		}
+	}
+	return tool.Final
+}
