@@ -1,0 +1,149 @@
+// Package configfile reads JSON with comments, as people and other programs write it,
+// into tagged structs. Every problem comes with its file, line and column, and none
+// quotes a value, which may be a secret.
+//
+// A field's key is its json tag. Its config tag may say:
+//
+//	path       a relative path starts at the file's folder
+//	strict     an unknown key, here or further in, is an error and not a warning
+//	alias=KEY  another program's key for the same thing
+//
+// A variable that cannot be expanded spoils only the nearest enclosing struct that has
+// a field "Err error", which receives the cause. With no such struct it spoils the file.
+package configfile
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tailscale/hujson"
+)
+
+// A Problem is something wrong at one place in a file.
+type Problem struct {
+	File         string
+	Line, Column int
+	Message      string
+}
+
+func (p *Problem) Error() string {
+	return fmt.Sprintf("%s:%d:%d: %s", p.File, p.Line, p.Column, p.Message)
+}
+
+// A File is a parsed configuration file.
+type File struct {
+	// Dir is the absolute path of the file's folder.
+	Dir string
+
+	// Warnings are the problems that did not stop the reading.
+	Warnings []*Problem
+
+	name string
+	text string
+	root hujson.Value
+}
+
+// Read parses the file at path, which must hold one object, or nothing.
+func Read(path string) (*File, error) {
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	text, guessed, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{Dir: dir, name: path, text: text}
+	if guessed {
+		f.warn(strings.IndexFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }),
+			"the file is not in UTF-8, and was read as Windows-1252")
+	}
+	if err := f.parse(); err != nil {
+		return nil, err
+	}
+	if f.root.Value.Kind() != '{' {
+		return nil, f.problem(f.root.StartOffset, "the file must hold an object, in { }, not %s", describe(f.root))
+	}
+	return f, nil
+}
+
+// Workspace returns the folder that ${workspaceFolder} stands for: the project, if the
+// file is among an editor's settings for one, and otherwise the file's own folder.
+func (f *File) Workspace() string {
+	if base := filepath.Base(f.Dir); base == ".vscode" || base == ".cursor" {
+		return filepath.Dir(f.Dir)
+	}
+	return f.Dir
+}
+
+// Members returns the members of the object that keys lead to, as they were written.
+func (f *File) Members(keys ...string) []hujson.ObjectMember {
+	value := f.root
+	for _, key := range keys {
+		value = member(value, key)
+	}
+	return members(value)
+}
+
+// ProblemAt returns a problem located at a value of this file.
+func (f *File) ProblemAt(value hujson.Value, format string, args ...any) *Problem {
+	return f.problem(value.StartOffset, format, args...)
+}
+
+func (f *File) problem(offset int, format string, args ...any) *Problem {
+	before := f.text[:min(max(offset, 0), len(f.text))]
+	return &Problem{
+		File:    f.name,
+		Line:    1 + strings.Count(before, "\n"),
+		Column:  1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:]),
+		Message: fmt.Sprintf(format, args...),
+	}
+}
+
+// maxWarnings keeps a large file of some other program from flooding the log.
+const maxWarnings = 100
+
+func (f *File) warn(offset int, format string, args ...any) {
+	switch {
+	case len(f.Warnings) < maxWarnings:
+		f.Warnings = append(f.Warnings, f.problem(offset, format, args...))
+	case len(f.Warnings) == maxWarnings:
+		f.Warnings = append(f.Warnings, f.problem(offset, "further warnings are left out"))
+	}
+}
+
+// Key returns the name of a member.
+func Key(m hujson.ObjectMember) string { return m.Name.Value.(hujson.Literal).String() }
+
+func members(value hujson.Value) []hujson.ObjectMember {
+	if object, ok := value.Value.(*hujson.Object); ok {
+		return object.Members
+	}
+	return nil
+}
+
+func member(value hujson.Value, key string) hujson.Value {
+	for _, m := range members(value) {
+		if Key(m) == key {
+			return m.Value
+		}
+	}
+	return hujson.Value{}
+}
+
+func describe(value hujson.Value) string {
+	switch value.Value.Kind() {
+	case '{':
+		return "an object"
+	case '[':
+		return "a list"
+	case '"':
+		return "text"
+	case '0':
+		return "a number"
+	default:
+		return value.Value.(hujson.Literal).String()
+	}
+}

@@ -1,0 +1,67 @@
+// Package suggest finds the name that a mistyped one was probably meant to be.
+package suggest
+
+import "strings"
+
+// longest bounds the names compared, since the work grows with the product of their lengths.
+const longest = 256
+
+// Nearest returns the candidate closest to name, or "" if none is close. Case and
+// punctuation do not count, and the earlier of two equally close candidates wins.
+func Nearest(name string, candidates []string) string {
+	typed := letters(name)
+	if len(typed) == 0 || len(typed) > longest {
+		return ""
+	}
+	best, limit := "", min(len(typed)/3, 3)
+	for _, candidate := range candidates {
+		known := letters(candidate)
+		if max(len(known)-len(typed), len(typed)-len(known)) > limit {
+			continue
+		}
+		if d := distance(typed, known); d <= limit {
+			best, limit = candidate, d-1
+		}
+	}
+	return best
+}
+
+// Hint returns `; did you mean "NAME"?` for the nearest candidate, or "".
+func Hint(name string, candidates []string) string {
+	if near := Nearest(name, candidates); near != "" {
+		return `; did you mean "` + near + `"?`
+	}
+	return ""
+}
+
+func letters(name string) []rune {
+	return []rune(strings.Map(func(r rune) rune {
+		if strings.ContainsRune("_-/. ", r) {
+			return -1
+		}
+		return r
+	}, strings.ToLower(name)))
+}
+
+// distance counts the insertions, deletions, replacements and swaps that turn a into b.
+func distance(a, b []rune) int {
+	older, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	for j := range last {
+		last[j] = j
+	}
+	for i := range a {
+		row[0] = i + 1
+		for j := range b {
+			replace := last[j]
+			if a[i] != b[j] {
+				replace++
+			}
+			row[j+1] = min(replace, row[j]+1, last[j+1]+1)
+			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], older[j-1]+1)
+			}
+		}
+		older, last, row = last, row, older
+	}
+	return last[len(b)]
+}
