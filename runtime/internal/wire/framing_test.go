@@ -1,0 +1,182 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// drain returns what next gives until it fails, with each refusal written out.
+func drain(next func() ([]byte, error)) (got []string) {
+	for {
+		data, err := next()
+		if refusal, ok := errors.AsType[*Refusal](err); ok {
+			data = fmt.Appendf(nil, "%s %s %t", refusal.Code, refusal.ID, refusal.Reply)
+		} else if err != nil {
+			return got
+		}
+		got = append(got, string(data))
+	}
+}
+
+func events(r *EventReader) []string {
+	return drain(func() ([]byte, error) {
+		event, err := r.Next()
+		return append([]byte(event.Type+" "), event.Data...), err
+	})
+}
+
+func TestLineReader(t *testing.T) {
+	long, huge := strings.Repeat("x", 150<<10), strings.Repeat(`\"},`, 100<<10)
+	input := byteOrderMark + "one\r\n\n  \n" + long + "\n" +
+		`{"id":1,"result":"` + huge + `"}` + "\n" +
+		`{"result":{"id":9,"text":"` + huge + `"},"id":"last"}` + "\n" +
+		`{"method":"m","id":3,"params":["` + huge + `"]}` + "\n" + huge + "\nend"
+	budget := tool.NewBudget(tool.MiB)
+	got := drain(NewLineReader(strings.NewReader(input), 200*tool.KiB, budget).Next)
+	want := []string{"one", long, "too_large 1 true", `too_large "last" true`, "too_large 3 false", "too_large  false", "end"}
+	if !slices.Equal(got, want) || budget.Used() != 0 {
+		t.Errorf("got %.30q, holding %s", got, budget.Used())
+	}
+	got = drain(NewLineReader(strings.NewReader(`{"id":1,"result":"`+long+"\"}\nend"), tool.MiB, tool.NewBudget(tool.KiB)).Next)
+	if !slices.Equal(got, []string{"overloaded 1 true", "end"}) {
+		t.Errorf("with the budget spent, got %.30q", got)
+	}
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return copy(p, bytes.Repeat([]byte("x"), len(p))), nil }
+
+func TestEndlessMessageIsRefused(t *testing.T) {
+	stream := func(start string) io.Reader { return io.MultiReader(strings.NewReader(start), endless{}) }
+	_, lineErr := NewLineReader(stream(`{"id":1,"result":"`), tool.MiB, nil).Next()
+	_, eventErr := NewEventReader(stream("data: "), tool.MiB, nil).Next()
+	_, bodyErr := ReadBody(endless{}, tool.MiB, nil)
+	for _, err := range []error{lineErr, eventErr, bodyErr} {
+		if err == nil || !strings.Contains(err.Error(), "1 MiB (limits.message)") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func FuzzLineReader(f *testing.F) {
+	f.Add([]byte("a\r\n\n" + `{"id":1,"result":"01234567890123456789"}` + "\nb"))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		var want []string
+		for line := range bytes.SplitSeq(input, []byte("\n")) {
+			if len(line) > 20 {
+				sketch := Skim(line)
+				want = append(want, fmt.Sprintf("too_large %s %t", sketch.ID, sketch.Reply))
+			} else if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark))); len(line) > 0 {
+				want = append(want, string(line))
+			}
+		}
+		reader := NewLineReader(nil, 20, nil)
+		reader.in = bufio.NewReaderSize(bytes.NewReader(input), 16)
+		if got := drain(reader.Next); !slices.Equal(got, want) {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
+
+const eventStream = byteOrderMark + "data:a\r\ndata\r\ndata:  b\r\n\r\n" + ": alive\n\n" + "id: 7\rretry: 250\rdata:\r\r" +
+	"event: endpoint\nmade-up: x\ndata: /to:here\n\n" + `data: {"result":"0123456789012345678901234567890",` + "\ndata: \"id\":4}\n\n" + "id: 8\ndata: end"
+
+func TestEventReader(t *testing.T) {
+	reader := NewEventReader(iotest.OneByteReader(strings.NewReader(eventStream)), 30, nil)
+	reader.Shared = true
+	want := []string{"message a\n\n b", "endpoint /to:here", "too_large 4 true", "message end"}
+	if got := events(reader); !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+	if reader.LastID != "7" || reader.Retry != 250*time.Millisecond || reader.Comment != "alive" {
+		t.Errorf("id %q, retry %s, comment %q", reader.LastID, reader.Retry, reader.Comment)
+	}
+}
+
+// How the bytes are cut up, and which line ending they use, makes no difference.
+func FuzzEventReader(f *testing.F) {
+	f.Add(eventStream)
+	f.Add(string(AppendEvent(nil, []byte("{}"))))
+	f.Fuzz(func(t *testing.T, input string) {
+		budget := tool.NewBudget(tool.MiB)
+		read := func(r io.Reader) []string {
+			reader := NewEventReader(r, 40, budget)
+			reader.Shared = true
+			return events(reader)
+		}
+		want := read(strings.NewReader(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(input)))
+		if got := read(iotest.OneByteReader(strings.NewReader(input))); !slices.Equal(got, want) || budget.Used() != 0 {
+			t.Fatalf("got %q, want %q, holding %s", got, want, budget.Used())
+		}
+	})
+}
+
+func TestLineWriterKeepsLinesWhole(t *testing.T) {
+	var out bytes.Buffer
+	budget := tool.NewBudget(tool.GiB)
+	writer := NewLineWriter(&out, budget)
+	var writers sync.WaitGroup
+	var want []string
+	for i := range 200 {
+		line := strings.Repeat(string(rune('a'+i%26)), 1+i*i*5)
+		want = append(want, line)
+		writers.Go(func() {
+			if _, err := writer.Write(t.Context(), []byte(line)); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writers.Wait()
+	if err := writer.Close(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	got := strings.Fields(out.String())
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) || budget.Used() != 0 || writer.TryWrite([]byte("late")) {
+		t.Errorf("got %d lines, holding %s", len(got), budget.Used())
+	}
+}
+
+func TestLineWriterKnowsWhatWasNeverSent(t *testing.T) {
+	in, out := io.Pipe()
+	budget := tool.NewBudget(tool.GiB)
+	writer := NewLineWriter(out, budget)
+	begun, _ := writer.Write(t.Context(), make([]byte, 2*batchSize))
+	if _, err := in.Read(make([]byte, 10)); err != nil {
+		t.Fatal(err)
+	}
+	withdrawn, _ := writer.Write(t.Context(), []byte("withdrawn"))
+	stranded, _ := writer.Write(t.Context(), make([]byte, queueSize))
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := writer.Write(ended, []byte("full")); !errors.Is(err, context.Canceled) {
+		t.Errorf("a write to a full queue: %v", err)
+	}
+	if writer.Withdraw(begun) || !writer.Withdraw(withdrawn) {
+		t.Error("only a line that has not begun can be withdrawn")
+	}
+	in.Close()
+	if err := writer.Close(t.Context()); !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("Close: %v", err)
+	}
+	if writer.Withdraw(begun) || !writer.Withdraw(stranded) || budget.Used() != 0 {
+		t.Errorf("after the failure, holding %s", budget.Used())
+	}
+	if writer.Unread(10); !writer.Withdraw(begun) {
+		t.Error("a line that was never read counts as seen")
+	}
+}

@@ -1,0 +1,53 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+const byteOrderMark = "\xef\xbb\xbf"
+
+// A LineReader reads messages that are one to a line.
+type LineReader struct {
+	in   *bufio.Reader
+	line collector
+	// skipping says that the rest of a line that was refused is still to come.
+	skipping bool
+	err      error
+}
+
+// NewLineReader returns a reader of lines of up to limit bytes. It charges budget for a
+// line only while it gathers it.
+func NewLineReader(r io.Reader, limit tool.Size, budget *tool.Budget) *LineReader {
+	return &LineReader{in: bufio.NewReaderSize(r, 64<<10), line: collector{limit: limit, budget: budget}}
+}
+
+// Next returns the next line that is not blank, trimmed, for the caller to keep. The last
+// line needs no line break. After a [*Refusal], reading goes on at the following line.
+func (r *LineReader) Next() ([]byte, error) {
+	for r.err == nil {
+		piece, err := r.in.ReadSlice('\n')
+		more := errors.Is(err, bufio.ErrBufferFull)
+		if !more {
+			r.err = err
+		}
+		if r.skipping {
+			r.skipping = more
+			continue
+		}
+		r.line.add(bytes.TrimSuffix(piece, []byte("\n")))
+		if more && !r.line.skimmer.settled() {
+			continue
+		}
+		r.skipping = more
+		line, err := r.line.take()
+		if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark))); err != nil || len(line) > 0 {
+			return line, err
+		}
+	}
+	return nil, r.err
+}

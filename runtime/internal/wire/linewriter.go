@@ -1,0 +1,240 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	// batchSize bounds the bytes that are copied together for one write.
+	batchSize = 64 << 10
+	// queueSize is how many bytes may wait for the reader before writers have to.
+	queueSize = 4 << 20
+)
+
+// ErrClosed is the error for a message given to a [LineWriter] that has been closed.
+var ErrClosed = errors.New("the stream is closed")
+
+// A Line is a message given to a [LineWriter].
+type Line struct {
+	message []byte
+	// offset is where it starts in the stream, once it has left the queue.
+	offset int64
+}
+
+const neverSent = 1<<63 - 1
+
+// A LineWriter writes messages one to a line, in order, and collects those that come close
+// together into one write. Only its own goroutine ever blocks on the stream.
+type LineWriter struct {
+	out    io.Writer
+	budget *tool.Budget
+	wake   chan struct{}
+	done   chan struct{}
+
+	mu     sync.Mutex
+	queue  []*Line
+	queued int
+	// room, if not nil, is closed when the queue shrinks.
+	room chan struct{}
+	// sent counts the bytes that the reader may have seen.
+	sent int64
+	// err, once set, refuses further messages.
+	err error
+}
+
+// NewLineWriter starts a writer, which runs until it is closed or a write fails.
+// It charges budget for the messages that wait.
+func NewLineWriter(out io.Writer, budget *tool.Budget) *LineWriter {
+	w := &LineWriter{out: out, budget: budget, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	go w.run()
+	return w
+}
+
+// Write queues a message, which must have no line break and must not change afterwards.
+// It waits only while the queue is full. With an error, none of the message is written.
+func (w *LineWriter) Write(ctx context.Context, message []byte) (*Line, error) {
+	for {
+		line, room, err := w.enqueue(message)
+		if room == nil {
+			return line, err
+		}
+		select {
+		case <-room:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// TryWrite queues a message if that needs no wait, and reports whether it did.
+func (w *LineWriter) TryWrite(message []byte) bool {
+	line, _, _ := w.enqueue(message)
+	return line != nil
+}
+
+func (w *LineWriter) enqueue(message []byte) (line *Line, room <-chan struct{}, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.err != nil:
+		return nil, nil, w.err
+	case w.queued >= queueSize:
+		if w.room == nil {
+			w.room = make(chan struct{})
+		}
+		return nil, w.room, nil
+	case !w.budget.Take(charge(message)):
+		return nil, nil, &Refusal{Code: tool.Overloaded}
+	}
+	line = &Line{message: message, offset: neverSent}
+	w.queue, w.queued = append(w.queue, line), w.queued+len(message)
+	w.signal()
+	return line, nil, nil
+}
+
+// charge spares small messages, which queueSize bounds well enough, so that the error
+// about a spent budget can itself be sent.
+func charge(message []byte) int {
+	if len(message) < 4<<10 {
+		return 0
+	}
+	return len(message)
+}
+
+func (w *LineWriter) signal() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Withdraw takes a message back if it can. It reports whether the reader has seen none of it.
+func (w *LineWriter) Withdraw(line *Line) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if i := slices.Index(w.queue, line); i >= 0 {
+		w.budget.Release(charge(line.message))
+		w.dequeue(i, i+1)
+	}
+	return line.offset >= w.sent
+}
+
+// Unread records, after the writer is done, that the last n bytes written were never read.
+func (w *LineWriter) Unread(n int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sent -= n
+}
+
+// Close refuses further messages, and waits until those queued are written or ctx ends.
+// It does not close the stream; closing that ends a write that is blocked.
+func (w *LineWriter) Close(ctx context.Context) error {
+	w.mu.Lock()
+	if w.err == nil {
+		w.err = ErrClosed
+	}
+	w.mu.Unlock()
+	w.signal()
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if errors.Is(w.err, ErrClosed) {
+		return nil
+	}
+	return w.err
+}
+
+// Done is closed when the writer has stopped. If a write failed, Close returns the error.
+func (w *LineWriter) Done() <-chan struct{} { return w.done }
+
+func (w *LineWriter) run() {
+	defer close(w.done)
+	var buffer []byte
+	for {
+		batch, large, closed := w.next(buffer[:0])
+		switch {
+		case len(batch) > 0:
+			if !w.write(large, batch) {
+				return
+			}
+			buffer = batch
+		case closed:
+			return
+		default:
+			<-w.wake
+			runtime.Gosched() // callers that are ready to run join this write
+		}
+	}
+}
+
+// next moves queued messages into batch. A large one is not copied: it comes back by
+// itself, to be written ahead of a batch that holds only its line break.
+func (w *LineWriter) next(batch []byte) (_, large []byte, closed bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	taken := 0
+	for _, line := range w.queue {
+		fits := len(batch)+len(line.message) < batchSize
+		if large != nil || !fits && taken > 0 {
+			break
+		}
+		if fits {
+			batch = append(batch, line.message...)
+			w.budget.Release(charge(line.message))
+		} else {
+			large = line.message
+		}
+		batch = append(batch, '\n')
+		line.offset, w.sent = w.sent, w.sent+int64(len(line.message))+1
+		taken++
+	}
+	w.dequeue(0, taken)
+	return batch, large, w.err != nil
+}
+
+func (w *LineWriter) dequeue(from, to int) {
+	for _, line := range w.queue[from:to] {
+		w.queued -= len(line.message)
+		line.message = nil
+	}
+	w.queue = slices.Delete(w.queue, from, to)
+	if w.room != nil {
+		close(w.room)
+		w.room = nil
+	}
+}
+
+func (w *LineWriter) write(large, batch []byte) bool {
+	defer w.budget.Release(charge(large))
+	unwritten := len(large) + len(batch)
+	for _, data := range [...][]byte{large, batch} {
+		if len(data) == 0 {
+			continue
+		}
+		n, err := w.out.Write(data)
+		if unwritten -= n; err != nil {
+			w.fail(err, unwritten)
+			return false
+		}
+	}
+	return true
+}
+
+func (w *LineWriter) fail(err error, unwritten int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.err, w.sent = err, w.sent-int64(unwritten)
+	for _, line := range w.queue {
+		w.budget.Release(charge(line.message))
+	}
+	w.dequeue(0, len(w.queue))
+}

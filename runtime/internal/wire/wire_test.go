@@ -1,0 +1,152 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var envelopes = []struct {
+	data, id string
+	code     int64
+}{
+	{`{"jsonrpc":"2.0","id":1234567890123456789,"method":"tools/call","params":{"n":1}}`, "1234567890123456789", 0},
+	{`{"result":{"id":9},"jsonrpc":"2.0","id":"a\"b"}`, `"a\"b"`, 0},
+	{"{\"jsonrpc\":\"2.0\",\n\"method\":\"x\",\"params\":{\r\n}}", "", 0},
+	{`{"jsonrpc":"2.0","id":1,"result":{},"error":null}`, "1", 0},
+	{`{"jsonrpc":"2.0","id":null,"error":{"code":1,"message":"m"}}`, "", 0},
+	{`{"jsonrpc":"2.0","id":7,"result":{"n":NaN}}`, "7", CodeParse},
+	{`{"jsonrpc":"2.0","id":7,"result":[[[[[[[[[[]]]]]]]]]]}`, "7", CodeInvalidRequest},
+	{`{"jsonrpc":"2.0","id":null,"method":"ping"}`, "", CodeInvalidRequest},
+	{`{"jsonrpc":"2.0","id":2,"method":3}`, "2", CodeInvalidRequest},
+	{`{"jsonrpc":"2.0","id":2}`, "2", CodeInvalidRequest},
+	{`{"jsonrpc":"2.0","result":{}}`, "", CodeInvalidRequest},
+	{`{"level":"info","id":3,"method":"GET"}`, "3", CodeInvalidRequest},
+	{`[]`, "", CodeInvalidRequest},
+	{`Server ready`, "", CodeParse},
+}
+
+func TestParse(t *testing.T) {
+	for _, c := range envelopes {
+		m, err := Parse([]byte(c.data), 8)
+		var code int64
+		if err != nil {
+			code = err.Code
+		}
+		if code != c.code || string(m.ID) != c.id {
+			t.Errorf("%s: id %s, error %v; want id %s, code %d", c.data, m.ID, err, c.id, c.code)
+		}
+	}
+}
+
+func TestParseAllocatesNothing(t *testing.T) {
+	data := []byte(envelopes[0].data)
+	if n := testing.AllocsPerRun(10, func() { _, _ = Parse(data, 8) }); n != 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+// Whatever parses is valid JSON, and is written back as one line that parses the same.
+func FuzzParse(f *testing.F) {
+	for _, c := range envelopes {
+		f.Add([]byte(c.data))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if id := Skim(data).ID; id != nil && !json.Valid(id) {
+			t.Fatalf("skimmed the id %q", id)
+		}
+		m, fault := Parse(data, 100)
+		if fault != nil {
+			if reply := AppendError(nil, m.ID, fault); !json.Valid(reply) {
+				t.Fatalf("the refusal is invalid: %s", reply)
+			}
+			return
+		}
+		if !json.Valid(data) {
+			t.Fatal("accepted invalid JSON")
+		}
+		out := AppendRequest(nil, m.ID, m.Method, m.Params)
+		if m.IsResponse() {
+			if m.Error != nil {
+				return
+			}
+			out = AppendResult(nil, m.ID, m.Result)
+		}
+		again, fault := Parse(out, 100)
+		if fault != nil || bytes.ContainsAny(out, "\r\n") || !bytes.Equal(again.ID, m.ID) {
+			t.Fatalf("written back as %q: %v", out, fault)
+		}
+	})
+}
+
+func TestAppendErrorSurvivesInvalidData(t *testing.T) {
+	got := AppendError(nil, nil, &tool.RPCError{Code: 1, Message: "m", Data: []byte("{")})
+	if want := `{"jsonrpc":"2.0","id":null,"error":{"code":1,"message":"m"}}`; string(got) != want {
+		t.Errorf("got %s", got)
+	}
+}
+
+func FuzzHeader(f *testing.F) {
+	for _, text := range []string{"", "plain text", " padded", "a\nb", "世界", "=?base64?x?=", "=?base64?=", "\xff"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		value := EncodeHeader(text)
+		if got, ok := DecodeHeader(value); !ok || got != text || !isPlain(value) || strings.TrimSpace(value) != value {
+			t.Fatalf("%q became %q, then %q", text, value, got)
+		}
+	})
+}
+
+func TestMirrors(t *testing.T) {
+	mirrors, err := MirrorsOf([]byte(`{"inputSchema":{"properties":{
+		"x-mcp-header":{"type":"object","default":{"x-mcp-header":1}},
+		"zone":{"type":["string","null"],"x-mcp-header":"zone"},
+		"deep":{"properties":{"n":{"type":"integer","x-mcp-header":"N"}}}}}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	arguments, header := []byte(`{"zone":"é","deep":{"n":4.2e1}}`), http.Header{}
+	mirrors.Set(header, arguments)
+	if header.Get("Mcp-Param-Zone") != "=?base64?w6k=?=" || header.Get("Mcp-Param-N") != "42" {
+		t.Errorf("headers: %v", header)
+	}
+	for arguments, agrees := range map[string]bool{
+		string(arguments):                true,
+		`{"zone":"é","deep":{"n":42}}`:   true,
+		`{"zone":"e","deep":{"n":42}}`:   false,
+		`{"zone":null,"deep":{"n":42}}`:  false,
+		`{"zone":"é","deep":{"n":42.5}}`: false,
+	} {
+		if err := mirrors.Check(header, []byte(arguments)); (err == nil) != agrees {
+			t.Errorf("%s: %v", arguments, err)
+		}
+	}
+	if mirrors.Check(http.Header{}, arguments) == nil || mirrors.Check(http.Header{}, []byte(`{"zone":null}`)) != nil {
+		t.Error("a header must be there exactly if its argument is")
+	}
+}
+
+func TestInvalidMirrors(t *testing.T) {
+	for _, properties := range []string{
+		`{"a":{"type":"string","x-mcp-header":""}}`,
+		`{"a":{"type":"string","x-mcp-header":"a b"}}`,
+		`{"a":{"type":"number","x-mcp-header":"A"}}`,
+		`{"a":{"x-mcp-header":"A"}}`,
+		`{"a":{"type":"string","x-mcp-header":"A"},"b":{"type":"string","x-mcp-header":"a"}}`,
+		`{"a":{"items":{"type":"string","x-mcp-header":"A"}}}`,
+		`{"a":{"oneOf":[{"properties":{"b":{"type":"string","x-mcp-header":"A"}}}]}}`,
+	} {
+		if _, err := MirrorsOf([]byte(`{"inputSchema":{"properties":` + properties + `}}`)); err == nil {
+			t.Errorf("accepted %s", properties)
+		}
+	}
+}
