@@ -1,0 +1,111 @@
+package sdk
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// A Call is a running tool's way to the host. It stops working when the tool returns.
+type Call struct {
+	host  host
+	ended bool
+}
+
+// An Error is the host's answer to something that it refused or could not do. A tool
+// that returns one, wrapped or not, fails with its code.
+type Error struct {
+	// Code is "denied" if a grant is missing, or "timeout", "too_large", "conflict" and so on.
+	Code    string
+	Message string
+	// NotRun says that what was asked for certainly did not happen.
+	NotRun bool
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func (c *Call) request(call hostCall, request message) (message, error) {
+	if c.ended { // a goroutine that outlived its tool would otherwise act for the next caller
+		return nil, &Error{Code: "cancelled", Message: "the call has ended", NotRun: true}
+	}
+	reply, ok := c.host.exchange(call, request)
+	if !ok {
+		return nil, &Error{Code: reply.nextText(), Message: reply.nextText(), NotRun: reply.nextText() == "not_run"}
+	}
+	return reply, nil
+}
+
+// Config returns one of the plugin's config values, or "" if it is not set.
+func (c *Call) Config(name string) string {
+	reply, _ := c.request(hostConfig, message{}.text(name)) // needs no grant
+	return reply.nextText()
+}
+
+// Secret returns one of the plugin's secrets. One that is bound to a host cannot be read.
+func (c *Call) Secret(name string) (string, error) {
+	reply, err := c.request(hostSecret, message{}.text(name))
+	return reply.nextText(), err
+}
+
+// A Caller is who made a call.
+type Caller struct {
+	// Identity is "program", "local", "token:NAME", "user:SUBJECT", "peer:NAME" or "plugin:NAME".
+	Identity string
+	Groups   []string
+	// TimeLeft is how long the call may still take.
+	TimeLeft time.Duration
+	// Meta is the request's _meta, and Capabilities the client's. Either may be empty.
+	Meta, Capabilities json.RawMessage
+}
+
+// Caller returns who made the call.
+func (c *Call) Caller() Caller {
+	reply, _ := c.request(hostCaller, nil) // needs no grant
+	caller := Caller{
+		Identity: reply.nextText(),
+		TimeLeft: time.Duration(reply.nextNumber()) * time.Millisecond,
+		Meta:     reply.next(), Capabilities: reply.next(),
+	}
+	for len(reply) > 0 {
+		caller.Groups = append(caller.Groups, reply.nextText())
+	}
+	return caller
+}
+
+// Progress tells the caller how far the call has come. A total of zero means unknown.
+func (c *Call) Progress(done, total float64, text string) {
+	_, _ = c.request(hostProgress, message{}.float(done).float(total).text(text)) // best effort
+}
+
+// Logf writes to the node's log, and to a client that asked for logs. The level is one
+// of MCP's, such as "debug", "info", "warning" or "error".
+func (c *Call) Logf(level, format string, args ...any) {
+	_, _ = c.request(hostLog, message{}.text(level).text(fmt.Sprintf(format, args...))) // best effort
+}
+
+// AskUser asks the client's user for a line of text, and reports whether they gave one.
+// Like the other questions it releases the state lock, and fails if writes are uncommitted.
+func (c *Call) AskUser(question string) (answer string, answered bool, err error) {
+	value, answered, err := optional(c.request(hostAskUser, message{}.text(question)))
+	return string(value), answered, err
+}
+
+// AskModel asks the client's model for a completion. The system prompt may be empty.
+func (c *Call) AskModel(prompt, system string, maxTokens int) (string, error) {
+	reply, err := c.request(hostAskModel, message{}.text(prompt).text(system).number(uint64(max(maxTokens, 0))))
+	return reply.nextText(), err
+}
+
+// Ask sends "elicitation/create", "sampling/createMessage" or "roots/list" to the client
+// with MCP's params, and unmarshals MCP's result into result.
+func (c *Call) Ask(method string, params, result any) error {
+	encoded, err := json.Marshal(params)
+	if err != nil {
+		return err
+	}
+	reply, err := c.request(hostAsk, message{}.text(method).bytes(encoded))
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(reply.next(), result)
+}

@@ -1,0 +1,61 @@
+package sdk
+
+import "strings"
+
+// A Header is the header of a [Request] or [Response].
+type Header map[string][]string
+
+// Get returns the first value of a name, in any letter case, or "".
+func (h Header) Get(name string) string {
+	for key, values := range h {
+		if strings.EqualFold(key, name) && len(values) > 0 {
+			return values[0]
+		}
+	}
+	return ""
+}
+
+// A Request is an HTTP request.
+type Request struct {
+	// Method is GET if it is empty.
+	Method string
+	URL    string
+	Header Header
+	Body   []byte
+}
+
+// A Response is an HTTP response, with its whole body.
+type Response struct {
+	Status int
+	Header Header
+	Body   []byte
+}
+
+// HTTP sends a request to a host that the "hosts" grant names, and follows redirects.
+// No status is an error.
+func (c *Call) HTTP(request Request) (Response, error) {
+	fields := message{}.text(request.Method).text(request.URL).bytes(request.Body)
+	reply, err := c.request(hostHTTP, fields.header(request.Header))
+	if err != nil {
+		return Response{}, err
+	}
+	return Response{Status: int(reply.nextNumber()), Body: reply.next(), Header: reply.restAsHeader()}, nil
+}
+
+func (m message) header(header Header) message {
+	for name, values := range header {
+		for _, value := range values {
+			m = m.text(name).text(value)
+		}
+	}
+	return m
+}
+
+func (m *message) restAsHeader() Header {
+	header := Header{}
+	for len(*m) > 0 {
+		name := m.nextText()
+		header[name] = append(header[name], m.nextText())
+	}
+	return header
+}

@@ -1,0 +1,49 @@
+package sdk
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// A message is the ABI's sequence of length-prefixed fields.
+type message []byte
+
+func (m message) bytes(field []byte) message {
+	return append(binary.LittleEndian.AppendUint32(m, uint32(len(field))), field...)
+}
+
+func (m message) text(field string) message {
+	return append(binary.LittleEndian.AppendUint32(m, uint32(len(field))), field...)
+}
+
+func (m message) number(n uint64) message {
+	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(m, 8), n)
+}
+
+func (m message) float(f float64) message { return m.number(math.Float64bits(f)) }
+
+// next removes the first field and returns it, or nil if there is none.
+func (m *message) next() []byte {
+	if len(*m) < 4 {
+		return nil
+	}
+	end := 4 + binary.LittleEndian.Uint32(*m)
+	field := (*m)[4:end:end]
+	*m = (*m)[end:]
+	return field
+}
+
+func (m *message) nextText() string { return string(m.next()) }
+
+func (m *message) nextNumber() uint64 {
+	if field := m.next(); len(field) == 8 {
+		return binary.LittleEndian.Uint64(field)
+	}
+	return 0
+}
+
+// optional reads a reply that has one field or none.
+func optional(reply message, err error) (value []byte, found bool, _ error) {
+	found = len(reply) > 0
+	return reply.next(), found, err
+}

@@ -1,0 +1,151 @@
+// Package sdk is the kit for writing a meshlite plugin in Go. A tool is a typed function,
+// registered while the package initializes:
+//
+//	type Greeting struct {
+//		Name string `json:"name" jsonschema:"whom to greet"`
+//	}
+//
+//	func init() {
+//		sdk.Tool("hello", "Greet someone", func(c *sdk.Call, in Greeting) (string, error) {
+//			return "Hello, " + in.Name, nil
+//		})
+//	}
+//
+//	func main() {}
+//
+// Build it with "meshlite plugin build", or with GOOS=wasip1 GOARCH=wasm and
+// "go build -buildmode=c-shared". On any other platform, [Fake] runs the tools in a test.
+package sdk
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+)
+
+// A Result is a whole MCP result object, as JSON. A tool returns one to give content
+// other than text or a structured value.
+type Result []byte
+
+// Image returns a result that holds one image.
+func Image(data []byte, mimeType string) Result {
+	return mustMarshal(object{"content": []object{{"type": "image", "data": data, "mimeType": mimeType}}})
+}
+
+// A Hint tells clients how a tool behaves.
+type Hint string
+
+// The hints.
+const (
+	ReadOnly    Hint = "readOnlyHint"
+	Idempotent  Hint = "idempotentHint"
+	Destructive Hint = "destructiveHint"
+)
+
+// Tool registers a tool, whose schemas come from its types.
+//
+// In is a struct or a map. A field is required unless it is a pointer or its json tag
+// has omitempty or omitzero, and its jsonschema tag describes it. An Out that is a
+// string becomes text, a [Result] passes unchanged, and anything else becomes
+// structured content. An error fails the call and rolls back its writes.
+func Tool[In, Out any](name, description string, fn func(*Call, In) (Out, error), hints ...Hint) {
+	plugin.addTool(&toolEntry{
+		name: name, description: description, hints: hints,
+		schemas: func() (input, output json.RawMessage) {
+			return inputSchema(reflect.TypeFor[In]()), outputSchema(reflect.TypeFor[Out]())
+		},
+		run: func(c *Call, arguments []byte) (status, []byte, error) {
+			var in In
+			if err := decodeArguments(arguments, &in); err != nil {
+				return 0, nil, fmt.Errorf("invalid arguments: %w", err)
+			}
+			out, err := fn(c, in)
+			if err != nil {
+				return 0, nil, err
+			}
+			return encodeOutput(out)
+		},
+	})
+}
+
+// RawTool registers a tool that has its own JSON Schema and reads its own arguments,
+// which are valid only until fn returns.
+func RawTool(name, description, schema string, fn func(c *Call, arguments []byte) (Result, error), hints ...Hint) {
+	plugin.addTool(&toolEntry{
+		name: name, description: description, hints: hints,
+		schemas: func() (input, output json.RawMessage) { return json.RawMessage(schema), nil },
+		run: func(c *Call, arguments []byte) (status, []byte, error) {
+			result, err := fn(c, arguments)
+			return statusResult, result, err
+		},
+	})
+}
+
+// Prompt registers a prompt with the named arguments. The text that fn returns is the user's message.
+func Prompt(name, description string, arguments []string, fn func(c *Call, arguments map[string]string) (string, error)) {
+	declared := make([]object, len(arguments))
+	for i, argument := range arguments {
+		declared[i] = object{"name": argument}
+	}
+	plugin.prompts = append(plugin.prompts, object{"name": name, "description": description, "arguments": declared})
+	plugin.requests[request{"prompts/get", name}] = func(c *Call, params []byte) (object, error) {
+		var in struct{ Arguments map[string]string }
+		if err := json.Unmarshal(params, &in); err != nil {
+			return nil, fmt.Errorf("invalid arguments: %w", err)
+		}
+		text, err := fn(c, in.Arguments)
+		return object{"messages": []object{{"role": "user", "content": object{"type": "text", "text": text}}}}, err
+	}
+}
+
+// Resource registers a resource whose content is text.
+func Resource(uri, name, mimeType string, fn func(*Call) (string, error)) {
+	plugin.resources = append(plugin.resources, object{"uri": uri, "name": name, "mimeType": mimeType})
+	plugin.requests[request{"resources/read", uri}] = func(c *Call, _ []byte) (object, error) {
+		text, err := fn(c)
+		return object{"contents": []object{{"uri": uri, "mimeType": mimeType, "text": text}}}, err
+	}
+}
+
+// Instruct sets the text that tells a model how to use the plugin.
+func Instruct(instructions string) { plugin.instructions = instructions }
+
+// Needs are the grants and settings that a plugin asks its operator for.
+type Needs struct {
+	State   bool     `json:"state,omitempty"`
+	Hosts   []string `json:"hosts,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+	Tools   []string `json:"tools,omitempty"`
+	Config  []string `json:"config,omitempty"`
+	Secrets []string `json:"secrets,omitempty"`
+}
+
+// Need declares what "meshlite plugin inspect" should show. It grants nothing.
+func Need(needs Needs) { plugin.needs = needs }
+
+func encodeOutput(out any) (status, []byte, error) {
+	switch out := out.(type) {
+	case string:
+		return statusText, []byte(out), nil
+	case Result:
+		return statusResult, out, nil
+	}
+	value, err := json.Marshal(out)
+	if err == nil && string(value) == "null" && outputSchema(reflect.TypeOf(out)) != nil {
+		err = errors.New("the tool returned neither a value nor an error")
+	}
+	return statusStructured, value, err
+}
+
+// object is a JSON object that the kit builds.
+type object = map[string]any
+
+// mustMarshal is for values that are the kit's own or the author's constants.
+func mustMarshal(value any) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return data
+}

@@ -1,0 +1,114 @@
+package sdk
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// State is the plugin's durable key-value space, and needs the "state" grant. A call's
+// writes commit together if it succeeds, and vanish if it fails. From its first use until
+// then, other calls that use the state wait.
+type State struct{ call *Call }
+
+// State returns the plugin's state.
+func (c *Call) State() State { return State{c} }
+
+// Get reads a key.
+func (s State) Get(key string) (value []byte, found bool, err error) {
+	return optional(s.call.request(hostStateGet, message{}.text(key)))
+}
+
+// Put sets a key, which is 1 to 1,024 bytes long.
+func (s State) Put(key string, value []byte) error {
+	_, err := s.call.request(hostStatePut, message{}.text(key).bytes(value))
+	return err
+}
+
+// Load unmarshals a key's JSON into value. If the key is absent, value is left as it is.
+func (s State) Load(key string, value any) (found bool, err error) {
+	data, found, err := s.Get(key)
+	if !found {
+		return false, err
+	}
+	if err := json.Unmarshal(data, value); err != nil {
+		return true, fmt.Errorf("load %q: %w", key, err)
+	}
+	return true, nil
+}
+
+// Save sets a key to value's JSON.
+func (s State) Save(key string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("save %q: %w", key, err)
+	}
+	return s.Put(key, data)
+}
+
+// Delete removes a key, if it is there.
+func (s State) Delete(key string) error {
+	_, err := s.call.request(hostStateDelete, message{}.text(key))
+	return err
+}
+
+// An Entry is a key and its value.
+type Entry struct {
+	Key   string
+	Value []byte
+}
+
+// Scan returns, in key order, the entries whose keys start with prefix and come after the
+// key after, which may be empty. A limit of zero means all of them.
+func (s State) Scan(prefix, after string, limit int) ([]Entry, error) {
+	var entries []Entry
+	for limit <= 0 || len(entries) < limit {
+		reply, err := s.call.request(hostStateScan, message{}.text(prefix).text(after).number(uint64(max(limit-len(entries), 0))))
+		if err != nil {
+			return nil, err
+		}
+		if len(reply) == 0 {
+			break
+		}
+		for len(reply) > 0 {
+			after = reply.nextText()
+			entries = append(entries, Entry{after, reply.next()})
+		}
+	}
+	return entries, nil
+}
+
+// Commit makes the writes so far durable, whatever becomes of the call, and lets other
+// calls use the state. Call it before anything slow.
+func (s State) Commit() error {
+	_, err := s.call.request(hostStateCommit, nil)
+	return err
+}
+
+// Cache holds values in the node's memory for all of the plugin's instances, and needs the
+// "state" grant. It takes no lock, is never rolled back, and may forget anything.
+type Cache struct{ call *Call }
+
+// Cache returns the plugin's cache.
+func (c *Call) Cache() Cache { return Cache{c} }
+
+// Get reads a key.
+func (c Cache) Get(key string) (value []byte, found bool, err error) {
+	return optional(c.call.request(hostCacheGet, message{}.text(key)))
+}
+
+// Put sets a key for the given time at the most. Zero means until it is evicted.
+func (c Cache) Put(key string, value []byte, lifetime time.Duration) error {
+	var milliseconds int64
+	if lifetime != 0 {
+		milliseconds = max(lifetime.Milliseconds(), 1)
+	}
+	_, err := c.call.request(hostCachePut, message{}.text(key).bytes(value).number(uint64(milliseconds)))
+	return err
+}
+
+// Delete removes a key, if it is there.
+func (c Cache) Delete(key string) error {
+	_, err := c.call.request(hostCacheDelete, message{}.text(key))
+	return err
+}

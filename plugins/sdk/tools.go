@@ -1,0 +1,76 @@
+package sdk
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// A Listing is a tool that the plugin may call.
+type Listing struct {
+	Address     string          `json:"-"`
+	Description string          `json:"description"`
+	InputSchema json.RawMessage `json:"inputSchema"`
+}
+
+// Tools lists the tools, anywhere on the mesh, that the "tools" grant allows.
+func (c *Call) Tools() ([]Listing, error) {
+	reply, err := c.request(hostToolsList, nil)
+	var listings []Listing
+	for len(reply) > 0 {
+		listing := Listing{Address: reply.nextText()}
+		if err := json.Unmarshal(reply.next(), &listing); err != nil {
+			return nil, fmt.Errorf("read the definition of %s: %w", listing.Address, err)
+		}
+		listings = append(listings, listing)
+	}
+	return listings, err
+}
+
+// A Reply is what a tool gave.
+type Reply struct {
+	// Text is its text contents, joined by line breaks.
+	Text string
+	// Structured is its structured content, or empty.
+	Structured json.RawMessage
+	// Result is the whole of it.
+	Result Result
+}
+
+// Decode unmarshals the reply's structured content, or else its text, into value.
+func (r Reply) Decode(value any) error {
+	if len(r.Structured) == 0 {
+		return json.Unmarshal([]byte(r.Text), value)
+	}
+	return json.Unmarshal(r.Structured, value)
+}
+
+// CallTool calls another tool as this plugin, within this call's deadline. The arguments
+// are marshalled as JSON, and may be nil. If that tool fails, the error has its text.
+func (c *Call) CallTool(address string, arguments any) (Reply, error) {
+	encoded, err := encodeArguments(arguments)
+	if err != nil {
+		return Reply{}, err
+	}
+	fields, err := c.request(hostToolsCall, message{}.text(address).bytes(encoded))
+	if err != nil {
+		return Reply{}, err
+	}
+	return readReply(address, fields)
+}
+
+func encodeArguments(arguments any) ([]byte, error) {
+	encoded, err := json.Marshal(arguments)
+	if string(encoded) == "null" {
+		return []byte("{}"), nil
+	}
+	return encoded, err
+}
+
+func readReply(name string, fields message) (Reply, error) {
+	failed := fields.nextNumber() != 0
+	reply := Reply{Text: fields.nextText(), Structured: fields.next(), Result: fields.next()}
+	if failed {
+		return reply, fmt.Errorf("%s: %s", name, reply.Text)
+	}
+	return reply, nil
+}
