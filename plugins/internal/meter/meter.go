@@ -1,0 +1,88 @@
+// Package meter makes WebAssembly guests interruptible.
+//
+// Compiled guest code cannot be preempted: a guest that spins holds its thread, and
+// freezes the process at the next garbage collection. [Rewrite] makes a module count
+// down its fuel as it works and, about every millisecond, call the host. There the Go
+// scheduler gets its turn, and the guest is stopped if the call's context has ended.
+// The guest reads the context on its own goroutine, so nothing writes to a running
+// instance and a call needs no watcher.
+//
+// Rewrite also bounds what wazero's memory limit leaves out: the call stack, tables,
+// function references, and what the decoder allocates on a module's word.
+package meter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/api"
+)
+
+// Version changes whenever [Rewrite] would give other bytes for the same module.
+const Version = "1"
+
+// ImportModule names the host module that metered guests import. A guest may not import it itself.
+const ImportModule = "meshlite:meter"
+
+// Errors in the chain of a failed call. The instance must not be used afterwards.
+var (
+	ErrInterrupted    = errors.New("the guest was interrupted")
+	ErrStackExhausted = errors.New("stack overflow: the guest's calls nest too deeply")
+)
+
+const (
+	// quantum is the fuel between two yields. A unit is about one byte of code run.
+	quantum = 1 << 22
+	// stackLimit bounds the estimated bytes of native stack in use.
+	stackLimit = 16 << 20
+
+	maxTableElements = 1 << 20 // in all of a module's tables
+	maxTables        = 100
+	maxGlobals       = 10_000
+	maxSignature     = 1_000   // parameters, and results
+	maxLocals        = 50_000  // in one function
+	maxModuleLocals  = 1 << 23 // in all of them
+)
+
+// The functions of [ImportModule].
+const (
+	yieldName    = "yield"
+	overflowName = "overflow"
+)
+
+// Rewrite returns a module that computes what wasm does, and that stops soon after the
+// context of a call or of its instantiation ends. Calls to WASI check the context too;
+// any other host function that can be slow must check it itself.
+//
+// It accepts WebAssembly 2.0, and leaves type checking to the compiler. Of the custom
+// sections it keeps only the names of functions.
+func Rewrite(wasm []byte) ([]byte, error) {
+	sections, err := split(wasm)
+	if err != nil {
+		return nil, err
+	}
+	return newModule().rewrite(sections)
+}
+
+// Instantiate adds [ImportModule] to a runtime, which can then run metered modules.
+func Instantiate(ctx context.Context, runtime wazero.Runtime) error {
+	_, err := runtime.NewHostModuleBuilder(ImportModule).
+		NewFunctionBuilder().WithGoFunction(api.GoFunc(yield), nil, nil).Export(yieldName).
+		NewFunctionBuilder().WithGoFunction(api.GoFunc(overflow), nil, nil).Export(overflowName).
+		Instantiate(ctx)
+	if err != nil {
+		return fmt.Errorf("instantiate %s: %w", ImportModule, err)
+	}
+	return nil
+}
+
+// A panic is how a host function ends a call: wazero returns it as the call's error.
+func yield(ctx context.Context, _ []uint64) {
+	if ctx.Err() != nil {
+		panic(fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(ctx)))
+	}
+}
+
+func overflow(context.Context, []uint64) { panic(ErrStackExhausted) }
