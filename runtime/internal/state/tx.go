@@ -1,0 +1,154 @@
+package state
+
+import (
+	"context"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	// maxKey leaves room for the space's prefix in the store's own limit.
+	maxKey = 16 << 10
+	// maxWrites bounds a transaction's memory, which the quota alone does not for tiny keys.
+	maxWrites = 250_000
+	// writeWeight estimates the memory of a write, beside its key and value.
+	writeWeight = 128
+)
+
+// A Tx sees its own writes and those of every transaction committed before it. One
+// goroutine at a time uses it, and ends it with Commit or Rollback. Values are immutable
+// once handed over, either way.
+type Tx struct {
+	space  *Space
+	queue  *queue
+	commit *commit // nil once the transaction has ended
+
+	// A write needs the size of what it replaces, which has usually just been read.
+	lastKey  string
+	lastRead slot
+}
+
+// Get reads one key.
+func (tx *Tx) Get(ctx context.Context, key string) (value []byte, found bool, err error) {
+	s, err := tx.read(ctx, key)
+	return s.value, s.found, failure(err)
+}
+
+// Put sets a key. One that would exceed the quota fails as too_large, and changes nothing.
+func (tx *Tx) Put(ctx context.Context, key string, value []byte) error {
+	return failure(tx.write(ctx, key, slot{value, true}))
+}
+
+// Delete removes a key, if it is there.
+func (tx *Tx) Delete(ctx context.Context, key string) error {
+	return failure(tx.write(ctx, key, slot{}))
+}
+
+// Commit releases the lock as soon as the writes are queued, and returns when all that
+// the transaction read or wrote is durable.
+func (tx *Tx) Commit(ctx context.Context) error {
+	c := tx.commit
+	if c == nil {
+		return errEnded()
+	}
+	tx.commit = nil
+	// On a shared store even a reader goes through the queue, whose fence proves that no
+	// other replica wrote meanwhile.
+	if len(c.writes) == 0 && tx.queue.ticket == nil {
+		tx.space.release()
+		return failure(awaitSources(ctx, c))
+	}
+	c.weight += writeWeight
+	tx.queue.push(c)
+	tx.space.release()
+	if err := c.wait(ctx); err != nil {
+		return err
+	}
+	return failure(c.err)
+}
+
+// Rollback drops the writes and releases the lock, even if ctx has ended. It returns when
+// all that the transaction read is durable.
+func (tx *Tx) Rollback(ctx context.Context) error {
+	if c := tx.commit; c != nil {
+		c.writes, c.growth, c.weight = nil, 0, 0
+	}
+	return tx.Commit(ctx)
+}
+
+// checkpoint queues the writes so far, and keeps the lock.
+func (tx *Tx) checkpoint(ctx context.Context) error {
+	queued := tx.commit
+	tx.commit, tx.lastKey = newCommit(), ""
+	tx.commit.readFrom(queued)
+	tx.queue.push(queued)
+	return tx.queue.awaitRoom(ctx)
+}
+
+func awaitSources(ctx context.Context, c *commit) error {
+	for _, source := range c.sources {
+		if err := source.wait(ctx); err != nil {
+			return err
+		}
+	}
+	return c.doom()
+}
+
+func (tx *Tx) read(ctx context.Context, key string) (slot, error) {
+	switch {
+	case tx.commit == nil:
+		return slot{}, errEnded()
+	case key == "" || len(key) > maxKey:
+		return slot{}, tool.Errorf(tool.Invalid, tool.Unknown, "a state key must have 1 to %d bytes, not %d", maxKey, len(key))
+	}
+	if own, ok := tx.commit.writes[key]; ok {
+		return own, nil
+	}
+	if key != tx.lastKey {
+		s, err := tx.queue.read(ctx, tx.commit, key)
+		if err != nil {
+			return slot{}, err
+		}
+		tx.lastKey, tx.lastRead = key, s
+	}
+	return tx.lastRead, nil
+}
+
+func (tx *Tx) write(ctx context.Context, key string, next slot) error {
+	old, err := tx.read(ctx, key)
+	if err != nil || !old.found && !next.found {
+		return err
+	}
+	// A space that is over a lowered quota may still shrink.
+	if growth := next.size(key) - old.size(key); growth > 0 {
+		quota, size := tx.space.all.quota, tool.Size(tx.queue.size()+tx.commit.growth+growth)
+		if size > quota {
+			return tool.Errorf(tool.TooLarge, tool.Unknown, "the plugin's state would grow to %v, over its quota of %v (limits.pluginState)", size, quota)
+		}
+	}
+	if _, again := tx.commit.writes[key]; !again && len(tx.commit.writes) == maxWrites {
+		return tool.Errorf(tool.TooLarge, tool.Unknown, "a transaction may change %d keys at the most: commit in between", maxWrites)
+	}
+	tx.record(key, next, old)
+	return nil
+}
+
+// record replaces old, which is what the transaction sees under key, with next.
+func (tx *Tx) record(key string, next, old slot) {
+	c := tx.commit
+	if c.writes == nil {
+		c.writes = map[string]slot{}
+	}
+	if own, again := c.writes[key]; again {
+		c.weight -= int64(len(own.value))
+	} else {
+		c.weight += int64(len(key)) + writeWeight
+	}
+	c.weight += int64(len(next.value))
+	c.growth += next.size(key) - old.size(key)
+	c.writes[key] = next
+}
+
+func errEnded() error {
+	return tool.Errorf(tool.Invalid, tool.Unknown, "the state transaction has already ended")
+}

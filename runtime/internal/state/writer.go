@@ -1,0 +1,88 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"strconv"
+
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// groupLimit bounds the commits that are merged into one batch. A commit that is over
+// it goes alone, and the store decides.
+type groupLimit struct {
+	keys   int
+	weight int64
+}
+
+var (
+	localGroup = groupLimit{keys: 10_000, weight: 16 << 20}
+	// sharedGroup fits etcd's defaults of 128 operations and 1.5 MiB.
+	sharedGroup = groupLimit{keys: 120, weight: 1 << 20}
+)
+
+// writeLoop makes the queued commits durable, and ends when there are none.
+func (q *queue) writeLoop() {
+	for most := math.MaxInt; ; {
+		batch, n := q.nextBatch(most)
+		if n == 0 {
+			return
+		}
+		// The batch serves many callers, so none of their deadlines applies. The store bounds its own wait.
+		_, err := q.store.Apply(context.Background(), batch)
+		refusal, _ := errors.AsType[*tool.Error](err)
+		most = math.MaxInt
+		switch {
+		case err == nil:
+			q.succeed(n)
+		case refusal == nil || refusal.Outcome != tool.NotRun:
+			q.fail(n, err, true)
+		case refusal.Code == tool.Conflict:
+			q.fail(n, errLockLost(), true)
+		case n > 1:
+			most = n / 2 // to fail only the commit that does not fit
+		default:
+			q.fail(n, err, false)
+		}
+	}
+}
+
+// nextBatch merges the first n commits, where n is at most most. If there are none, it
+// records that the write loop has ended.
+func (q *queue) nextBatch(most int) (batch store.Batch, n int) {
+	limit := localGroup
+	if q.ticket != nil {
+		limit, batch.If = sharedGroup, []store.Condition{q.ticket.claim.Fence}
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	writes, size, weight := map[string]slot{}, q.durable, int64(0)
+	for _, c := range q.commits[:min(most, len(q.commits))] {
+		if weight += c.weight; n > 0 && (weight > limit.weight || len(writes)+len(c.writes) > limit.keys) {
+			break
+		}
+		maps.Copy(writes, c.writes)
+		size += c.growth
+		n++
+	}
+	q.writing = n > 0
+
+	for key, s := range writes {
+		include(&batch, q.prefix+key, s)
+	}
+	if size != q.durable {
+		include(&batch, q.sizeKey, slot{strconv.AppendInt(nil, size, 10), size != 0})
+	}
+	return batch, n
+}
+
+func include(batch *store.Batch, key string, s slot) {
+	if s.found {
+		batch.Put = append(batch.Put, store.Put{Key: key, Value: s.value})
+	} else {
+		batch.Delete = append(batch.Delete, key)
+	}
+}
