@@ -1,0 +1,147 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	tokenPrefix = "token/"
+	// closedKey is written with the first token and never removed, so that revoking
+	// the last token does not open the node.
+	closedKey = "auth/required"
+)
+
+// Hashed is what the node knows of a token. It is also the record in the store.
+type Hashed struct {
+	// SHA256 is the hash of the token's text, in hexadecimal.
+	SHA256  string    `json:"sha256"`
+	Allow   []string  `json:"allow,omitempty"`
+	Created time.Time `json:"created,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+type digest = [sha256.Size]byte
+
+func (h Hashed) digest() (sum digest, ok bool) {
+	decoded, err := hex.DecodeString(h.SHA256)
+	copy(sum[:], decoded)
+	return sum, err == nil && len(decoded) == len(sum)
+}
+
+func checkHashes(tokens map[string]Hashed) error {
+	names := make(map[digest]string, len(tokens))
+	for name, token := range tokens {
+		if err := checkToken(name, token.Allow); err != nil {
+			return err
+		}
+		sum, ok := token.digest()
+		if !ok {
+			return fmt.Errorf("token %q: sha256 must be the hash of the token, as 64 hexadecimal digits", name)
+		}
+		if other, taken := names[sum]; taken {
+			return fmt.Errorf("the tokens %q and %q have the same hash", min(name, other), max(name, other))
+		}
+		names[sum] = name
+	}
+	return nil
+}
+
+func checkToken(name string, allow []string) error {
+	if err := tool.CheckName(name); err != nil {
+		return fmt.Errorf("token: %w", err)
+	}
+	if slices.Contains(allow, "") {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "token %q: a pattern must not be empty", name)
+	}
+	return nil
+}
+
+// Create stores the hash of a new token, and returns the token. A lifetime of zero means for ever.
+func (g *Gate) Create(ctx context.Context, name string, allow []string, lifetime time.Duration) (string, error) {
+	if err := checkToken(name, allow); err != nil {
+		return "", err
+	}
+	if lifetime < 0 {
+		return "", tool.Errorf(tool.Invalid, tool.NotRun, "token %q: the lifetime must not be negative", name)
+	}
+	if _, configured := g.policy.Load().Tokens[name]; configured {
+		return "", tool.Errorf(tool.Conflict, tool.NotRun, "the configuration already has a token named %q", name)
+	}
+	secret := "mlt_" + strings.ToLower(rand.Text()+rand.Text())
+	sum := sha256.Sum256([]byte(secret))
+	token := Hashed{SHA256: hex.EncodeToString(sum[:]), Allow: allow, Created: time.Now().UTC()}
+	if lifetime > 0 {
+		token.Expires = token.Created.Add(lifetime)
+	}
+	record, err := json.Marshal(token)
+	if err != nil {
+		return "", fmt.Errorf("token %q: %w", name, err)
+	}
+	err = g.change(ctx, store.Batch{
+		If:  []store.Condition{{Key: tokenPrefix + name}},
+		Put: []store.Put{{Key: tokenPrefix + name, Value: record}, closedMark()},
+	}, func(stored map[string]Hashed) { stored[name] = token })
+	if tool.CodeOf(err) == tool.Conflict {
+		return "", tool.Errorf(tool.Conflict, tool.NotRun, "there is already a token named %q; revoke it first, or choose another name", name)
+	}
+	if err != nil {
+		return "", fmt.Errorf("store token %q: %w", name, err)
+	}
+	return secret, nil
+}
+
+func closedMark() store.Put { return store.Put{Key: closedKey, Value: []byte("true")} }
+
+// Revoke deletes a stored token. Its calls and streams on this node are told to stop before Revoke returns.
+func (g *Gate) Revoke(ctx context.Context, name string) error {
+	entry, err := g.store.Get(ctx, tokenPrefix+name)
+	if err != nil {
+		return fmt.Errorf("revoke token %q: %w", name, err)
+	}
+	if entry.Version != 0 {
+		batch := store.Batch{Delete: []string{entry.Key}, Put: []store.Put{closedMark()}}
+		if err := g.change(ctx, batch, func(stored map[string]Hashed) { delete(stored, name) }); err != nil {
+			return fmt.Errorf("revoke token %q: %w", name, err)
+		}
+	}
+	if _, configured := g.policy.Load().Tokens[name]; configured {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "the token %q is in the configuration: remove it from auth.tokens there", name)
+	}
+	if entry.Version == 0 {
+		return tool.Errorf(tool.NotFound, tool.NotRun, "there is no token named %q", name)
+	}
+	return nil
+}
+
+// A Token describes one token, without its hash.
+type Token struct {
+	Name             string
+	Allow            []string
+	Created, Expires time.Time
+	Configured       bool
+}
+
+// Tokens lists the stored and the configured tokens by name.
+func (g *Gate) Tokens(ctx context.Context) ([]Token, error) {
+	if err := g.Load(ctx); err != nil {
+		return nil, err
+	}
+	var tokens []Token
+	for _, key := range g.keys.Load().byDigest {
+		tokens = append(tokens, Token{key.name, slices.Clone(key.Allow), key.Created, key.Expires, key.configured})
+	}
+	slices.SortFunc(tokens, func(a, b Token) int { return cmp.Compare(a.Name, b.Name) })
+	return tokens, nil
+}
