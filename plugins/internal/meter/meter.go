@@ -36,7 +36,7 @@ const (
 	// quantum is the fuel between two yields. A unit is about one byte of code run.
 	quantum = 1 << 22
 	// stackLimit bounds the estimated bytes of native stack in use.
-	stackLimit = 16 << 20
+	stackLimit = 8 << 20
 
 	maxTableElements = 1 << 20 // in all of a module's tables
 	maxTables        = 100
