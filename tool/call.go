@@ -105,6 +105,9 @@ type Route struct {
 	// Locked says that one of those calls holds a plugin's state lock, so this one
 	// must not wait long for another.
 	Locked bool
+
+	// Detached says that the call is the work of a task, and so may take a task's time.
+	Detached bool
 }
 
 // A Handler serves calls. It must be safe for concurrent use, and return soon after ctx ends.

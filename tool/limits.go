@@ -36,6 +36,14 @@ type Limits struct {
 	CallTime time.Duration `json:"callTime,omitempty"`
 	// PluginCallTime bounds a call to a plugin: 30 seconds.
 	PluginCallTime time.Duration `json:"pluginCallTime,omitempty"`
+	// TaskTime bounds the work of a task: 24 hours.
+	TaskTime time.Duration `json:"taskTime,omitempty"`
+	// KeepTime is how long a finished task, or the result of a keyed call, is kept: 24 hours.
+	KeepTime time.Duration `json:"keepTime,omitempty"`
+	// Tasks bounds the unfinished tasks on the node: 10,000.
+	Tasks int `json:"tasks,omitempty"`
+	// DrainTime bounds the wait for running calls when the node closes: 30 seconds.
+	DrainTime time.Duration `json:"drainTime,omitempty"`
 	// SourceCalls bounds the calls in flight to one source: 1,024.
 	SourceCalls int `json:"sourceCalls,omitempty"`
 	// LinkCalls bounds the calls in flight on one peer link: 4,096.
@@ -69,6 +77,10 @@ func (l Limits) WithDefaults() Limits {
 		Nesting:           cmp.Or(l.Nesting, 1000),
 		CallTime:          cmp.Or(l.CallTime, 5*time.Minute),
 		PluginCallTime:    cmp.Or(l.PluginCallTime, 30*time.Second),
+		TaskTime:          cmp.Or(l.TaskTime, 24*time.Hour),
+		KeepTime:          cmp.Or(l.KeepTime, 24*time.Hour),
+		Tasks:             cmp.Or(l.Tasks, 10_000),
+		DrainTime:         cmp.Or(l.DrainTime, 30*time.Second),
 		SourceCalls:       cmp.Or(l.SourceCalls, 1024),
 		LinkCalls:         cmp.Or(l.LinkCalls, 4096),
 		Buffered:          cmp.Or(l.Buffered, GiB),
