@@ -1,0 +1,165 @@
+package dispatch
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	maxAttempts = 3
+	retryWindow = 2 * time.Second
+	firstPause  = 40 * time.Millisecond
+)
+
+// deliver picks a source and calls it, again if the design's retry rules allow.
+func (d *Dispatcher) deliver(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	f := flightOf(ctx)
+	if f == nil {
+		return tool.Result{}, tool.Errorf(tool.Invalid, tool.NotRun, "middleware must pass on a context that comes from the one it got")
+	}
+	original := *call // a source may change its call
+	var history attempts
+	for {
+		m, err := pick(f.target.candidates(), call.Select, history.tried)
+		if err != nil {
+			return tool.Result{}, err
+		}
+		result, err := d.attempt(ctx, f, m, call)
+		failure := asFailure(ctx, err)
+		if f.target.pooled && original.Timeout <= 0 || failure == nil || f.target.pooled && failure.Code != tool.Timeout {
+			m.judge(failure) // a caller's impatience is not held against a member
+		}
+		if failure == nil {
+			return result, err
+		}
+		*call = original
+		history.add(m, failure)
+		if call.Route.Hops > 0 || !retriable(m, call, failure) {
+			return result, history.last
+		}
+		d.refresh(f)
+		if !history.wait(ctx, f.target.candidates(), call.Select) {
+			return result, history.last
+		}
+	}
+}
+
+// attempt calls one source once.
+func (d *Dispatcher) attempt(ctx context.Context, f *flight, m *mount, call *tool.Call) (tool.Result, error) {
+	if ctx.Err() != nil {
+		return tool.Result{}, tool.Interrupted(ctx, tool.NotRun)
+	}
+	f.served = m
+	f.attempts++
+	method := call.Method
+	if method == tool.Complete && !m.Catalogue.Completes {
+		return tool.Result{JSON: []byte(`{"completion":{"values":[]}}`)}, nil
+	}
+	call.Route.Node, call.Route.Source = m.Node, m.Source
+	call.Caller.Headers = m.forwarded(call.Caller.Headers)
+
+	result, err := m.serve(ctx, call, d.cfg.Limits.SourceCalls)
+	switch limit := d.cfg.Limits.Message; {
+	case err != nil || method == tool.Subscribe:
+	case len(result.JSON) == 0:
+		err = tool.Errorf(tool.Protocol, tool.Unknown, "the source gave neither a result nor an error")
+	case tool.Size(len(result.JSON)) > limit:
+		err = tool.Errorf(tool.TooLarge, tool.Unknown, "the result has %d bytes, and the limit is %s (limits.message)", len(result.JSON), limit)
+	case f.target.alias != "":
+		result.JSON = aliasContents(result.JSON, f.target.alias, d.cfg.Limits.Nesting)
+	}
+	return result, err
+}
+
+// refresh looks the target up again, since sources come and go between attempts.
+// The address must stay the one that was authorized.
+func (d *Dispatcher) refresh(f *flight) {
+	if t, ok := d.snapshot().lookup(f.request); ok && t.address == f.target.address {
+		f.target.one, f.target.members = t.one, t.members
+	}
+}
+
+func retriable(m *mount, call *tool.Call, failure *tool.Error) bool {
+	if failure.Outcome == tool.NotRun {
+		// A pool's member may have dropped the tool since it last told us.
+		return failure.Code == tool.Unavailable || failure.Code == tool.Overloaded || failure.Code == tool.NotFound && m.remote && m.Settings.Pool
+	}
+	broke := failure.Code == tool.Unavailable || failure.Code == tool.Crashed
+	return broke && m.repeats(call.Method, call.Name)
+}
+
+// repeats reports whether the source's owner said that a tool is safe to run twice.
+func (m *mount) repeats(method tool.Method, name string) bool {
+	return method == tool.CallTool && slices.ContainsFunc(m.Settings.Retry, func(pattern string) bool { return m.names(pattern, name) })
+}
+
+// Repeats reports whether the tool at address is safe to run twice. It waits for a starting source.
+func (d *Dispatcher) Repeats(ctx context.Context, address string) bool {
+	call := &tool.Call{Method: tool.CallTool, Name: address, Caller: tool.Caller{Identity: tool.Program}}
+	t, err := d.resolve(ctx, call, request{itemKey: itemKey{tool.Tools, address}})
+	return err == nil && !slices.ContainsFunc(t.candidates(), func(m *mount) bool { return !m.repeats(tool.CallTool, t.name) })
+}
+
+// attempts is the history of a call's failures.
+type attempts struct {
+	tried []*backend
+	since time.Time
+	last  *tool.Error
+}
+
+func (a *attempts) add(m *mount, failure *tool.Error) {
+	if a.last == nil {
+		a.since = time.Now()
+	} else if a.last.Outcome == tool.Unknown {
+		failure.Outcome = tool.Unknown // an earlier attempt may have run
+	}
+	a.tried, a.last = append(a.tried, m.backend), failure
+}
+
+// wait reports whether there is to be another attempt: at once on a member not yet tried,
+// or else after a pause that fits in the window and the deadline.
+func (a *attempts) wait(ctx context.Context, members []*mount, selector tool.Selector) bool {
+	if next, err := pick(members, selector, a.tried); err == nil && !slices.Contains(a.tried, next.backend) {
+		return ctx.Err() == nil
+	}
+	pause := firstPause << (2 * (min(len(a.tried), maxAttempts) - 1))
+	until := time.Now().Add(max(pause+rand.N(pause), a.last.RetryAfter))
+	deadline, bounded := ctx.Deadline()
+	if len(a.tried) >= maxAttempts || until.Sub(a.since) > retryWindow || bounded && until.After(deadline) {
+		return false
+	}
+	return sleep(ctx, time.Until(until))
+}
+
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// forwarded returns the caller's headers that the source asks for. Credentials travel only
+// when named in full, and never to a peer that is not trusted.
+func (m *mount) forwarded(headers map[string][]string) (kept map[string][]string) {
+	for _, pattern := range m.Settings.ForwardHeaders {
+		prefix, wild := strings.CutSuffix(strings.ToLower(pattern), "*")
+		for name, values := range headers {
+			lower := strings.ToLower(name)
+			secret := lower == "authorization" || lower == "proxy-authorization" || lower == "cookie"
+			if wild && !secret && strings.HasPrefix(lower, prefix) || !wild && lower == prefix && (!secret || m.trusted) {
+				if kept == nil {
+					kept = map[string][]string{}
+				}
+				kept[name] = values
+			}
+		}
+	}
+	return kept
+}

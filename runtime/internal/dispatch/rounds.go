@@ -1,0 +1,187 @@
+package dispatch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	maxRounds    = 64
+	maxQuestions = 64
+	confirmKey   = "meshlite/confirm"
+)
+
+// converse serves one round of a call. Across rounds it keeps the call on the pool
+// member that asked for input, and has the user confirm it once.
+func (d *Dispatcher) converse(f *flight, call *tool.Call, confirm bool) (result tool.Result, err error) {
+	if !confirm && !f.target.pooled && call.RequestState == "" {
+		return d.serve(f, call)
+	}
+	bound := binding{call.Caller.Owner(), f.target.address, call.Route.Hops}
+	var carried continuation
+	if call.RequestState != "" {
+		if carried, call.RequestState, err = d.states.unwrap(bound, call.RequestState); err != nil {
+			return result, err
+		}
+	}
+	if carried.Node != "" {
+		if err := pin(f, carried.Node); err != nil {
+			return result, err
+		}
+	}
+	var next continuation
+	if confirm {
+		if next.Confirmed = digest(call.Arguments); carried.Confirmed != next.Confirmed {
+			if carried.Asked != next.Confirmed {
+				return confirmation(call, d.states.wrap(bound, continuation{Asked: next.Confirmed}, ""))
+			}
+			if rawjson.GetString(rawjson.Get(call.InputResponses, confirmKey), "action") != "accept" {
+				return result, tool.Errorf(tool.Denied, tool.NotRun, "the user did not confirm the call")
+			}
+			call.InputResponses = nil
+		}
+	}
+
+	result, err = d.serve(f, call)
+	if f.target.pooled && f.served != nil {
+		next.Node = f.served.Node
+	}
+	if err == nil && result.Type == tool.InputRequired && next != (continuation{}) {
+		state := d.states.wrap(bound, next, rawjson.GetString(result.JSON, "requestState"))
+		result.JSON = rawjson.Set(result.JSON, "requestState", rawjson.Quote(state))
+	}
+	return result, err
+}
+
+// pin narrows a flight's target to one node's member.
+func pin(f *flight, node string) error {
+	members := f.target.candidates()
+	i := slices.IndexFunc(members, func(m *mount) bool { return m.Node == node })
+	if i < 0 {
+		return &tool.Error{Code: tool.Unavailable, Outcome: tool.NotRun, Node: node, Message: "the pool member that asked for input has left"}
+	}
+	f.target.one[0], f.target.members = members[i], nil
+	f.request.name, f.request.exact = f.target.name, sourceKey{node, members[i].Source}
+	return nil
+}
+
+// digest identifies arguments, whatever their spacing.
+func digest(arguments json.RawMessage) string {
+	var compact bytes.Buffer
+	if json.Compact(&compact, arguments) == nil {
+		arguments = compact.Bytes()
+	}
+	return fmt.Sprintf("%.12x", sha256.Sum256(arguments))
+}
+
+// confirmation is the result that asks the user whether a call may run.
+func confirmation(call *tool.Call, state string) (tool.Result, error) {
+	if !call.Caller.Can(tool.Elicit) {
+		return tool.Result{}, tool.Errorf(tool.Denied, tool.NotRun, "an access rule requires the user's confirmation, and this client cannot ask for it (elicitation)")
+	}
+	const shown = 2000
+	message := "Allow " + call.Route.Address + "?"
+	if len(call.Arguments) > 0 {
+		message += fmt.Sprintf("\n\nArguments: %.*s", shown, call.Arguments)
+	}
+	if len(call.Arguments) > shown {
+		message += fmt.Sprintf("… (%d bytes in all)", len(call.Arguments))
+	}
+	const form = `{"resultType":"input_required","inputRequests":{%q:{"method":%q,"params":` +
+		`{"message":%s,"requestedSchema":{"type":"object","properties":{}}}}},"requestState":%q}`
+	return tool.Result{Type: tool.InputRequired, JSON: fmt.Appendf(nil, form, confirmKey, tool.Elicit, rawjson.Quote(message), state)}, nil
+}
+
+// Finish is Call for a caller that takes questions rather than input_required results.
+func (d *Dispatcher) Finish(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	return d.Rounds(ctx, call, d.Call)
+}
+
+// Rounds calls round, and while that requires input, asks the caller and calls it again.
+// The first round's timeout covers them all.
+func (d *Dispatcher) Rounds(ctx context.Context, call *tool.Call, round tool.Handler) (tool.Result, error) {
+	original := *call
+	result, err := round(ctx, call)
+	if err != nil || result.Type != tool.InputRequired {
+		return result, err
+	}
+	return d.laterRounds(ctx, original, call.Route, result, round)
+}
+
+func (d *Dispatcher) laterRounds(ctx context.Context, call tool.Call, at tool.Route, result tool.Result, round tool.Handler) (tool.Result, error) {
+	timeout := d.cfg.Limits.CallTime
+	if call.Route.Detached {
+		timeout = d.cfg.Limits.TaskTime
+	}
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(max(call.Timeout, 0), timeout))
+	defer cancel()
+	fail := func(err error) (tool.Result, error) {
+		if failure := asFailure(ctx, err); failure != nil {
+			failure.Source, failure.Node = cmp.Or(failure.Source, at.Source), cmp.Or(failure.Node, at.Node, d.cfg.Node)
+			err = failure
+		}
+		return tool.Result{}, err
+	}
+	for range maxRounds {
+		next := call
+		var err error
+		if next.InputResponses, err = answer(ctx, &call, rawjson.Get(result.JSON, "inputRequests")); err != nil {
+			return fail(err)
+		}
+		next.RequestState = rawjson.GetString(result.JSON, "requestState")
+		if result, err = round(ctx, &next); err != nil || result.Type != tool.InputRequired {
+			return result, err
+		}
+	}
+	return fail(tool.Errorf(tool.Protocol, tool.Unknown, "the source still required input after %d rounds", maxRounds))
+}
+
+// answer puts a round's questions to the caller together, and returns the input responses.
+func answer(ctx context.Context, call *tool.Call, requests json.RawMessage) (json.RawMessage, error) {
+	var questions map[string]struct {
+		Method tool.Method
+		Params json.RawMessage
+	}
+	if requests != nil && (json.Unmarshal(requests, &questions) != nil || len(questions) > maxQuestions) {
+		return nil, tool.Errorf(tool.Protocol, tool.Unknown, "the source's inputRequests is not an object of up to %d requests", maxQuestions)
+	}
+	if len(questions) == 0 { // the source only wants to be called again
+		if !sleep(ctx, 100*time.Millisecond) {
+			return nil, ctx.Err()
+		}
+		return nil, nil
+	}
+	type reply struct {
+		key  string
+		body json.RawMessage
+	}
+	replies := make(chan reply, len(questions))
+	asking, ctx := errgroup.WithContext(ctx)
+	for key, question := range questions {
+		asking.Go(func() error {
+			body, err := call.Ask(ctx, question.Method, question.Params)
+			replies <- reply{key, body}
+			return err
+		})
+	}
+	if err := asking.Wait(); err != nil {
+		return nil, err
+	}
+	var responses rawjson.Object
+	for range questions {
+		r := <-replies
+		responses.Add(r.key, r.body)
+	}
+	return responses.Bytes(), nil
+}
