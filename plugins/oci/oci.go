@@ -1,0 +1,133 @@
+// Package oci pushes plugins to OCI registries and pulls them back.
+//
+// It writes the CNCF Wasm artifact layout. It reads that, any artifact with a bare
+// module as a layer, and container images that hold a plugin.wasm, as hyper-mcp's do.
+// The runtime does not link it; a program that wants oci:// paths sets
+//
+//	config.PullPlugin = (&oci.Client{CacheDir: dir}).Pull
+package oci
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"oras.land/oras-go/v2/registry"
+	"oras.land/oras-go/v2/registry/remote"
+	"oras.land/oras-go/v2/registry/remote/auth"
+	"oras.land/oras-go/v2/registry/remote/credentials"
+	"oras.land/oras-go/v2/registry/remote/errcode"
+	"oras.land/oras-go/v2/registry/remote/retry"
+)
+
+// Scheme begins a reference: oci://HOST/REPOSITORY[:TAG][@DIGEST]. The default tag is "latest".
+const Scheme = "oci://"
+
+const (
+	defaultMaxSize  = 128 << 20
+	transferTimeout = 10 * time.Minute
+	// checkTimeout bounds the look for a newer module when one is cached.
+	checkTimeout = 5 * time.Second
+)
+
+// A Client reaches registries over HTTPS, or over plain HTTP if they are on the loopback
+// interface. The zero value is anonymous and keeps no cache. It is safe for concurrent use.
+type Client struct {
+	// CacheDir keeps what was pulled, for when the registry cannot be reached. Empty means no cache.
+	CacheDir string
+
+	// MaxSize bounds a module in bytes. Zero means 128 MiB.
+	MaxSize int64
+
+	// Credentials gives those for a registry: see [DockerCredentials]. Nil means none.
+	Credentials auth.CredentialFunc
+
+	// Log is warned when the cache stands in for a registry, or cannot be written. Nil discards.
+	Log *slog.Logger
+}
+
+// DockerCredentials returns what "docker login" stored for a registry. It reads
+// config.json in $DOCKER_CONFIG or ~/.docker, and runs the credential helper named there.
+func DockerCredentials(ctx context.Context, host string) (auth.Credential, error) {
+	store, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
+	if err != nil {
+		return auth.EmptyCredential, fmt.Errorf("read Docker's credentials: %w", err)
+	}
+	return credentials.Credential(store)(ctx, host)
+}
+
+func (c *Client) maxSize() int64 { return cmp.Or(c.MaxSize, defaultMaxSize) }
+
+func (c *Client) warn(message string, args ...any) {
+	if c.Log != nil {
+		c.Log.Warn(message, args...)
+	}
+}
+
+func parse(reference string) (registry.Reference, error) {
+	ref, err := registry.ParseReference(strings.TrimPrefix(reference, Scheme))
+	if err != nil {
+		return ref, fmt.Errorf("%w; the form is %sHOST/REPOSITORY:TAG", err, Scheme)
+	}
+	ref.Reference = ref.ReferenceOrDefault()
+	return ref, nil
+}
+
+// A session is the connections of one push or pull.
+type session struct {
+	*remote.Repository
+	transport *http.Transport
+}
+
+func (c *Client) connect(ctx context.Context, ref registry.Reference) session {
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, ResponseHeaderTimeout: time.Minute}
+	return session{transport: transport, Repository: &remote.Repository{
+		Reference: ref,
+		PlainHTTP: isLoopback(ref.Registry) && !speaksTLS(ctx, ref.Registry),
+		Client: &auth.Client{
+			Client:     &http.Client{Transport: retry.NewTransport(transport)},
+			Header:     http.Header{"User-Agent": {"meshlite"}},
+			Cache:      auth.NewCache(),
+			Credential: c.Credentials,
+		},
+	}}
+}
+
+func (s session) close() { s.transport.CloseIdleConnections() }
+
+func isLoopback(hostPort string) bool {
+	host := (&url.URL{Host: hostPort}).Hostname()
+	address, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && address.IsLoopback()
+}
+
+func speaksTLS(ctx context.Context, hostPort string) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	address := url.URL{Host: hostPort}
+	conn, err := new(tls.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), "443")))
+	if err == nil {
+		conn.Close()
+	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return err == nil || untrusted
+}
+
+// explain says what to do about a registry's refusal.
+func explain(err error, ref registry.Reference) error {
+	response, ok := errors.AsType[*errcode.ErrorResponse](err)
+	refused := ok && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
+	if refused || errors.Is(err, auth.ErrBasicCredentialNotFound) {
+		return fmt.Errorf("%w; log in with \"docker login %s\"", err, ref.Registry)
+	}
+	return err
+}
