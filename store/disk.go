@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -20,17 +21,39 @@ const (
 	readWrite = false
 )
 
+// openBolt opens and locks a file that exists.
 func openBolt(path string, onlyRead bool) (*bolt.DB, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{
+	var file *os.File
+	db, err := bolt.Open(path, 0, &bolt.Options{
 		ReadOnly:     onlyRead,
 		Timeout:      lockPatience,
 		FreelistType: bolt.FreelistMapType,
 		NoStatistics: true,
+		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(name, flag&^os.O_CREATE, mode)
+			return file, err
+		},
 	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
+	switch {
+	case errors.Is(err, bolterrors.ErrTimeout):
+		return nil, ErrInUse
+	case err != nil:
+		return nil, err
+	case !hasName(file, path):
+		// The lock's last holder replaced the file, so writes to this one would be lost.
+		db.Close()
 		return nil, ErrInUse
 	}
-	return db, err
+	return db, nil
+}
+
+func hasName(file *os.File, path string) bool {
+	opened, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(path)
+	return err == nil && os.SameFile(opened, named)
 }
 
 // draft returns the name of a new bbolt file beside path, which fill has written.
@@ -42,6 +65,7 @@ func draft(path string, fill func(*bolt.DB) error) (string, error) {
 	file.Close()
 	db, err := openBolt(file.Name(), readWrite)
 	if err == nil {
+		db.AllocSize = 0 // no spare room at the end
 		err = errors.Join(guarded(func() error { return fill(db) }), db.Close())
 	}
 	if err != nil {
@@ -59,21 +83,32 @@ func create(path string) error {
 		return err
 	}
 	defer os.Remove(fresh)
-	// A link, unlike a rename, cannot replace a store that another process has just made.
-	if err := os.Link(fresh, path); err != nil && !errors.Is(err, fs.ErrExist) {
-		return replace(path, fresh) // a file system without links
-	}
-	syncFolder(path)
-	return nil
-}
-
-// replace gives the file fresh the name path.
-func replace(path, fresh string) error {
-	if err := os.Rename(fresh, path); err != nil {
+	if err := publish(path, fresh); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	return nil // another process was quicker
+}
+
+// publish gives the file fresh the name path, unless that is taken.
+func publish(path, fresh string) error {
+	err := os.Link(fresh, path)
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		err = os.Rename(fresh, path) // a file system without links
+	}
 	syncFolder(path)
-	return nil
+	return err
+}
+
+// replaceHeld renames from to path while held, which is one of the two, keeps nodes out.
+// It closes held.
+func replaceHeld(held *bolt.DB, path, from string) error {
+	copyOwner(path, from)
+	if runtime.GOOS == "windows" {
+		held.Close() // an open file can be neither renamed nor replaced there
+	}
+	defer held.Close()
+	defer syncFolder(path)
+	return os.Rename(from, path)
 }
 
 // syncFolder makes the name path durable, on the systems that can sync a folder.

@@ -24,7 +24,7 @@ func fileError(path string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, ErrInUse), errors.Is(err, ErrDamaged), errors.Is(err, ErrNewer):
+	case errors.Is(err, ErrInUse), errors.Is(err, ErrDamaged), errors.Is(err, ErrNewer), errors.Is(err, ErrNotEmpty):
 		return tool.Errorf(tool.Unavailable, tool.NotRun, "the store %s %w", path, err)
 	}
 	return tool.Errorf(tool.Unavailable, tool.NotRun, "cannot use the store %s: %w", path, err)

@@ -1,0 +1,54 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"time"
+)
+
+// Path returns the name of the store file in a node's data folder.
+func Path(dataDir string) string { return filepath.Join(dataDir, "store.db") }
+
+// Config says where replicas keep the state that they share. With the zero value, a node
+// keeps everything in its own file.
+type Config struct {
+	// Etcd lists the cluster's members, each as host:port or as an http or https URL.
+	Etcd []string `json:"etcd,omitempty"`
+	// Prefix starts each key in etcd, and names the group of replicas. Empty means "/meshlite/".
+	Prefix string `json:"prefix,omitempty"`
+
+	// Username and Password log in to etcd. Empty means no login.
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+
+	// CA is a PEM file of the authorities that sign etcd's certificates. Setting it turns
+	// TLS on. Empty means the system's authorities.
+	CA string `json:"ca,omitempty" config:"path"`
+	// Cert and Key are the PEM files of a client certificate. Empty means none.
+	Cert string `json:"cert,omitempty" config:"path"`
+	Key  string `json:"key,omitempty" config:"path"`
+
+	// Timeout bounds one request to etcd. Zero means 3 seconds.
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// Lease is how long a silent replica keeps its locks and tasks, rounded up to whole
+	// seconds. Zero means 10 seconds.
+	Lease time.Duration `json:"lease,omitempty"`
+
+	// Connect must be set, to Connect of package store/etcd, if Etcd is. This keeps etcd's
+	// client out of the programs that do not use it.
+	Connect func(context.Context, Config) (Shared, error) `json:"-"`
+}
+
+// Open connects to the shared store. It returns nil if the configuration names none.
+func (c Config) Open(ctx context.Context) (Shared, error) {
+	switch {
+	case len(c.Etcd) == 0 && c.Prefix+c.Username+c.Password+c.CA+c.Cert+c.Key != "":
+		return nil, errors.New(`"store" has settings for etcd, but no addresses in "etcd"`)
+	case len(c.Etcd) == 0:
+		return nil, nil
+	case c.Connect == nil:
+		return nil, errors.New("this program does not link etcd: set Store.Connect to Connect of package store/etcd")
+	}
+	return c.Connect(ctx, c)
+}

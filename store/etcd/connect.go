@@ -1,0 +1,146 @@
+// Package etcd keeps the state that replicas share in an etcd cluster. Only a program that
+// imports it links etcd's client:
+//
+//	node, err := runtime.New(runtime.Config{
+//		Store: store.Config{Etcd: []string{"127.0.0.1:2379"}, Connect: etcd.Connect},
+//	})
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	defaultPrefix  = "/meshlite/"
+	defaultTimeout = 3 * time.Second
+	defaultLease   = 10 * time.Second
+
+	// maxRequest is above any sane --max-request-bytes, so that the server's limit decides.
+	maxRequest = 256 << 20
+)
+
+// Connect opens the store that cfg names, and fails if the cluster does not answer within
+// cfg.Timeout. The context bounds only that wait.
+func Connect(ctx context.Context, cfg store.Config) (store.Shared, error) {
+	cfg.Prefix = strings.TrimSuffix(cmp.Or(cfg.Prefix, defaultPrefix), "/") + "/"
+	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	cfg.Lease = cmp.Or(cfg.Lease, defaultLease)
+	settings, err := clientSettings(cfg)
+	if err != nil {
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "store: %w", err)
+	}
+	name := "etcd at " + strings.Join(cfg.Etcd, ", ")
+	client, err := clientv3.New(settings)
+	if err != nil {
+		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "cannot log in to %s as %q: %w", name, cfg.Username, err)
+	}
+	s := &cluster{client: client, name: name, root: cfg.Prefix + "data/", timeout: cfg.Timeout, lease: cfg.Lease}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	if err := s.checkFormat(ctx, cfg.Prefix+"format"); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func clientSettings(cfg store.Config) (clientv3.Config, error) {
+	switch {
+	case len(cfg.Etcd) == 0 || slices.Contains(cfg.Etcd, ""):
+		return clientv3.Config{}, errors.New(`"etcd" needs the address of a member, such as 127.0.0.1:2379`)
+	case slices.ContainsFunc(cfg.Etcd, func(address string) bool { return strings.Contains(address, "@") }):
+		return clientv3.Config{}, errors.New(`an address in "etcd" cannot carry credentials: use "username" and "password"`)
+	case (cfg.Username == "") != (cfg.Password == ""):
+		return clientv3.Config{}, errors.New(`"username" and "password" go together`)
+	case cfg.Timeout < 0 || cfg.Lease < 0:
+		return clientv3.Config{}, errors.New(`"timeout" and "lease" cannot be negative`)
+	}
+	secure, err := tlsSettings(cfg)
+	// gRPC's own backoff grows to two minutes, long after a member is back.
+	reconnect := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
+	return clientv3.Config{
+		Endpoints:            cfg.Etcd,
+		Username:             cfg.Username,
+		Password:             cfg.Password,
+		TLS:                  secure,
+		DialTimeout:          cfg.Timeout,
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: cfg.Timeout,
+		MaxCallSendMsgSize:   maxRequest,
+		Logger:               zap.NewNop(),
+		DialOptions: []grpc.DialOption{
+			grpc.WithChainUnaryInterceptor(observe),
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: cfg.Timeout}),
+		},
+	}, err
+}
+
+// tlsSettings returns nil for plain connections.
+func tlsSettings(cfg store.Config) (*tls.Config, error) {
+	uses := func(scheme string) bool {
+		return slices.ContainsFunc(cfg.Etcd, func(address string) bool { return strings.HasPrefix(address, scheme) })
+	}
+	switch {
+	case cfg.CA+cfg.Cert+cfg.Key == "" && !uses("https://"):
+		return nil, nil
+	case uses("http://"):
+		return nil, errors.New(`an http:// address in "etcd" would bypass TLS`)
+	case (cfg.Cert == "") != (cfg.Key == ""):
+		return nil, errors.New(`"cert" and "key" go together`)
+	}
+	settings := &tls.Config{MinVersion: tls.VersionTLS12}
+	if cfg.CA != "" {
+		text, err := os.ReadFile(cfg.CA)
+		if err != nil {
+			return nil, fmt.Errorf(`read "ca": %w`, err)
+		}
+		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.CA)
+		}
+	}
+	if cfg.Cert != "" {
+		pair, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key)
+		if err != nil {
+			return nil, fmt.Errorf(`read "cert" and "key": %w`, err)
+		}
+		settings.Certificates = []tls.Certificate{pair}
+	}
+	return settings, nil
+}
+
+// checkFormat records the format under a new prefix, or checks the one that is there.
+func (s *cluster) checkFormat(ctx context.Context, key string) error {
+	var reply *clientv3.TxnResponse
+	err := s.do(ctx, repeatable, func(ctx context.Context) (err error) {
+		reply, err = s.client.Txn(ctx).
+			If(clientv3.Compare(clientv3.ModRevision(key), "=", 0)).
+			Then(clientv3.OpPut(key, strconv.Itoa(store.Format))).
+			Else(clientv3.OpGet(key)).
+			Commit()
+		return err
+	})
+	if err != nil || reply.Succeeded {
+		return err
+	}
+	if err := store.CheckFormat(reply.Responses[0].GetResponseRange().Kvs[0].Value); err != nil {
+		return tool.Errorf(tool.Unavailable, tool.NotRun, "the store in %s %w", s.name, err)
+	}
+	return nil
+}
