@@ -1,0 +1,102 @@
+package mux
+
+import (
+	"context"
+	"sync"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// maxQuestions bounds the open questions of one call.
+const maxQuestions = 64
+
+// An asker puts the neighbour's questions to the caller of one call. It keeps each answer
+// until the question is withdrawn, as a cut may lose it. A nil asker has no questions.
+type asker struct {
+	peer   *Peer
+	call   *tool.Call
+	number uint64
+	asking sync.WaitGroup
+	open   map[uint64]*asked // by event; guarded by Peer.mu
+}
+
+type asked struct {
+	cancel context.CancelFunc
+	answer *frame
+}
+
+func newAsker(p *Peer, call *tool.Call, number uint64) *asker {
+	return &asker{peer: p, call: call, number: number, open: map[uint64]*asked{}}
+}
+
+func (k *asker) ask(ctx context.Context, event uint64, method tool.Method, params []byte, limit int64) {
+	p := k.peer
+	encode := func(answer []byte, err error) frame {
+		f := replyFrame(kindAnswer, k.number, tool.Result{JSON: answer}, err, limit)
+		f.fields = f.fields.number(tagEvent, event)
+		return f
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	charge := len(params) + askerCost
+	switch {
+	case k.open[event] != nil:
+		return
+	case len(k.open) >= 2*maxQuestions || !p.account.take(charge): // withdrawals may lag
+		p.post(encode(nil, noRoom("a question", len(params))))
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	question := &asked{cancel: cancel}
+	k.open[event] = question
+	k.asking.Go(func() {
+		defer p.account.release(charge)
+		answer := encode(k.call.Ask(ctx, method, params))
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if ctx.Err() == nil {
+			question.answer = &answer
+			p.post(answer)
+		}
+	})
+}
+
+// askerCost stands for the goroutine that waits for an answer.
+const askerCost = 8 << 10
+
+func (k *asker) withdraw(event uint64) {
+	if k == nil {
+		return
+	}
+	k.peer.mu.Lock()
+	defer k.peer.mu.Unlock()
+	if question := k.open[event]; question != nil {
+		question.cancel()
+		delete(k.open, event)
+	}
+}
+
+// repeatAnswers is called with Peer.mu held, when the call is resumed.
+func (k *asker) repeatAnswers() {
+	if k == nil {
+		return
+	}
+	for _, question := range k.open {
+		if question.answer != nil {
+			k.peer.post(*question.answer)
+		}
+	}
+}
+
+// stop returns when the call's Back is no longer in use.
+func (k *asker) stop() {
+	if k == nil {
+		return
+	}
+	k.peer.mu.Lock()
+	for _, question := range k.open {
+		question.cancel()
+	}
+	k.peer.mu.Unlock()
+	k.asking.Wait()
+}

@@ -1,0 +1,311 @@
+package mux
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// MaxMessage bounds what [Link.Send] sends.
+const MaxMessage = 64 << 20
+
+// window is how much of one stream may be unread.
+const window = 1 << 20
+
+// Reasons for the end of a link.
+var (
+	// ErrSilent means that nothing was heard for [Config.Silence].
+	ErrSilent = errors.New("the other node has gone silent")
+	// ErrReplaced means that another link was attached to the peer.
+	ErrReplaced = errors.New("a newer link replaced this one")
+	// ErrClosed means that this node closed the link or its peer.
+	ErrClosed = errors.New("this node closed the link")
+
+	errHungUp = errors.New("the connection was closed from the other side")
+)
+
+// A Goodbye is the error of a link whose far side closed on purpose, and for good:
+// the calls that were under way cannot be resumed.
+type Goodbye struct {
+	// Reason is the other node's text.
+	Reason string
+}
+
+func (g *Goodbye) Error() string {
+	return "the other node left: " + cmp.Or(g.Reason, "it gave no reason")
+}
+
+// A Link is one authenticated connection. It does nothing until [Peer.Attach] starts it.
+// Its methods are safe for concurrent use.
+type Link struct {
+	config  *Config
+	key     ed25519.PublicKey
+	dialled bool
+	wire    *wire
+	outbox  outbox
+
+	// These are set before ready is closed.
+	peer              *Peer
+	session           *yamux.Session
+	control, messages *stream
+	sendLimit         int64 // the lower of the two sides' limits on a message
+	callLimit         int   // and on calls in flight
+
+	ready   chan struct{} // closed when the other side has greeted
+	done    chan struct{} // closed when err is set
+	stopped chan struct{} // closed when an attached link has let go of its connection
+	ending  sync.Once
+	err     error
+
+	born       time.Time
+	ticks, rtt atomic.Int64
+	rawStreams atomic.Int32
+	parting    atomic.Bool // a goodbye is on its way, so the other side will hang up
+
+	turn, sending, receiving sync.Mutex
+
+	// These are guarded by peer.mu.
+	greeted  bool
+	draining bool // the other side takes no new calls
+	settled  bool // the other side knows that we drain, and waits for no reply
+	idle     []*lane
+	busy     int // lanes in use
+
+	mu      sync.Mutex
+	streams map[uint32]*stream
+}
+
+func newLink(e *Endpoint, socket *socket, secure *tls.Conn, dialled bool) *Link {
+	maxUnread := max(e.config.Limits.Buffered/16, 8*window)
+	return &Link{
+		config:  &e.config,
+		key:     keyOf(secure.ConnectionState()),
+		dialled: dialled,
+		wire:    newWire(socket, secure, int64(maxUnread)),
+		outbox:  outbox{wake: make(chan struct{}, 1)},
+		ready:   make(chan struct{}),
+		done:    make(chan struct{}),
+		stopped: make(chan struct{}),
+		born:    time.Now(),
+		streams: map[uint32]*stream{},
+	}
+}
+
+// Key returns the key that the other node proved to hold.
+func (l *Link) Key() ed25519.PublicKey { return l.key }
+
+// Dialled reports whether this node dialled.
+func (l *Link) Dialled() bool { return l.dialled }
+
+// RemoteAddr returns the far address of the connection.
+func (l *Link) RemoteAddr() net.Addr { return l.wire.socket.RemoteAddr() }
+
+// Done returns a channel that is closed when the link ends.
+func (l *Link) Done() <-chan struct{} { return l.done }
+
+// Err returns why the link ended, or nil while it lasts.
+func (l *Link) Err() error {
+	select {
+	case <-l.done:
+		return l.err
+	default:
+		return nil
+	}
+}
+
+// Close cuts the connection. The peer's calls wait for another link.
+func (l *Link) Close() { l.end(ErrClosed) }
+
+// LinkStats describe a link at one moment.
+type LinkStats struct {
+	// RTT is the latest round-trip time, or zero before the first is known.
+	RTT time.Duration
+	// Sent and Received count the connection's bytes, with those of TLS.
+	Sent, Received int64
+	// Streams counts the open streams: the link's own two, those in use, and idle ones.
+	Streams int
+}
+
+// Stats returns the link's figures.
+func (l *Link) Stats() LinkStats {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return LinkStats{time.Duration(l.rtt.Load()), l.wire.socket.sent.Load(), l.wire.socket.received.Load(), len(l.streams)}
+}
+
+// Send passes a message to the other side's [Link.Receive], in order. It waits while the
+// other side is behind. Messages belong to one link, and are not sent again after a cut.
+func (l *Link) Send(message []byte) error {
+	if len(message) > MaxMessage {
+		return tool.Errorf(tool.TooLarge, tool.NotRun, "a link message of %d bytes is over the limit of %v", len(message), tool.Size(MaxMessage))
+	}
+	if !l.awaitReady() {
+		return l.err
+	}
+	l.sending.Lock()
+	defer l.sending.Unlock()
+	if err := l.messages.write(frame{kind: kindMessage, body: message}); err != nil {
+		return l.awaitEnd(err)
+	}
+	return nil
+}
+
+// Receive returns the next message, or why the link ended once those that came are read.
+func (l *Link) Receive() ([]byte, error) {
+	if !l.awaitReady() {
+		return nil, l.err
+	}
+	l.receiving.Lock()
+	defer l.receiving.Unlock()
+	a, err := l.messages.frames.read(MaxMessage, nil)
+	l.messages.yamux.Shrink()
+	switch {
+	case err != nil:
+		return nil, l.awaitEnd(err)
+	case a.dropped != nil:
+		return nil, l.awaitEnd(a.dropped)
+	case a.kind != kindMessage:
+		return nil, l.awaitEnd(unexpected(a.kind))
+	}
+	return a.body, nil
+}
+
+// awaitReady reports whether the other side has greeted. If not, the link has ended.
+func (l *Link) awaitReady() bool {
+	select {
+	case <-l.ready:
+	case <-l.done:
+	}
+	select {
+	case <-l.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+// end ends the link, and never waits. The first cause stands.
+func (l *Link) end(cause error) {
+	l.ending.Do(func() {
+		l.err = cause
+		close(l.done)
+		l.wire.Close()
+	})
+}
+
+// fail ends the link because a stream failed, and reports whether the other side is to
+// blame. If the connection is gone, the control stream's reader ends the link instead:
+// it may have a goodbye to read first.
+func (l *Link) fail(err error) (blame error) {
+	if l.session.IsClosed() || l.wire.cause() != nil {
+		return nil
+	}
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = violation("a stream ended before its last frame")
+	}
+	l.end(err)
+	return err
+}
+
+// awaitEnd is fail, and returns why the link ended.
+func (l *Link) awaitEnd(err error) error {
+	_ = l.fail(err) // l.err has it, or a better cause
+	<-l.done
+	return l.err
+}
+
+// run is the life of an attached link.
+func (l *Link) run() {
+	defer close(l.stopped)
+	var parts sync.WaitGroup
+	parts.Go(l.wire.run)
+	parts.Go(func() {
+		err := l.converse(&parts)
+		if l.fail(err) == nil {
+			l.end(l.explain(err))
+		}
+	})
+	l.watch()
+	l.peer.detach(l)
+	l.session.Close()
+	parts.Wait()
+}
+
+// explain replaces yamux's account of a dead connection, a clean EOF, with the real cause.
+func (l *Link) explain(err error) error {
+	if _, left := errors.AsType[*Goodbye](err); left {
+		return err
+	}
+	if l.parting.Load() {
+		return ErrClosed
+	}
+	if cause := l.wire.cause(); cause != nil && !errors.Is(cause, net.ErrClosed) {
+		return cause
+	}
+	l.session.Close()
+	if _, cause := l.session.AcceptStream(); cause != nil {
+		return fmt.Errorf("the connection failed: %w", cause)
+	}
+	return err
+}
+
+func (l *Link) startSession() (err error) {
+	config := yamux.DefaultConfig()
+	config.LogOutput = io.Discard
+	config.MaxStreamWindowSize = window
+	// yamux's timers lose replies and mistake a busy link for a dead one. watch does their work.
+	config.EnableKeepAlive = false
+	config.StreamOpenTimeout, config.StreamCloseTimeout = 0, 0
+	config.ConnectionWriteTimeout = 24 * time.Hour
+	if l.dialled {
+		l.session, err = yamux.Client(l.wire, config)
+	} else {
+		l.session, err = yamux.Server(l.wire, config)
+	}
+	return err
+}
+
+// adopt takes the result of opening or accepting a yamux stream.
+func (l *Link) adopt(inner *yamux.Stream, err error) (*stream, error) {
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{link: l, yamux: inner}
+	s.frames.from = s
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.streams[inner.StreamID()] = s
+	return s, nil
+}
+
+// acceptStreams serves the streams that the other side opens.
+func (l *Link) acceptStreams() {
+	// An honest peer may have resumed calls, new ones, and as many streams being retired.
+	limit := int32(min(4*l.config.Limits.LinkCalls, 1<<30) + 2*maxRawStreams)
+	var open atomic.Int32
+	for {
+		s, err := l.adopt(l.session.AcceptStream())
+		if err == nil && open.Add(1) > limit {
+			err = violation(fmt.Sprintf("more than %d streams", limit))
+		}
+		if err != nil {
+			_ = l.fail(err) // the link's error says it
+			return
+		}
+		go func() {
+			defer open.Add(-1)
+			l.peer.serve(s)
+		}()
+	}
+}

@@ -1,0 +1,57 @@
+package mux
+
+import (
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A socket is the connection beneath TLS. It counts bytes, so that a slow link shows
+// life in the middle of a record.
+type socket struct {
+	net.Conn
+	sent, received atomic.Int64
+
+	// admitted lifts the bound on reading. It is set before the link's goroutines start.
+	admitted bool
+
+	closing sync.Once
+}
+
+func newSocket(conn net.Conn) *socket {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		limitUnsent(tcp)
+	}
+	return &socket{Conn: conn}
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if !s.admitted {
+		left := maxHandshake - s.received.Load()
+		if left <= 0 {
+			return 0, fmt.Errorf("the handshake is longer than %d bytes", maxHandshake)
+		}
+		p = p[:min(int64(len(p)), left)]
+	}
+	n, err := s.Conn.Read(p)
+	s.received.Add(int64(n))
+	return n, err
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	s.sent.Add(int64(n))
+	return n, err
+}
+
+// cut ends all reads and writes, and does not wait: closing a WebSocket can take seconds.
+func (s *socket) cut() {
+	s.closing.Do(func() {
+		_ = s.SetDeadline(longAgo()) // Close does the same, only later
+		go s.Close()
+	})
+}
+
+func longAgo() time.Time { return time.Unix(1, 0) }

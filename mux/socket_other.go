@@ -1,0 +1,8 @@
+//go:build !linux && !darwin
+
+package mux
+
+import "net"
+
+// limitUnsent does nothing on a system without TCP_NOTSENT_LOWAT.
+func limitUnsent(*net.TCPConn) {}

@@ -1,0 +1,100 @@
+package mux
+
+import (
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"github.com/hashicorp/yamux"
+)
+
+// A stream is a yamux stream of frames. One goroutine may read it while another writes.
+type stream struct {
+	link   *Link
+	yamux  *yamux.Stream
+	frames frameReader
+	head   []byte
+
+	// due is the link's tick by which the other side must have done its part, or zero.
+	// yamux cannot free one stream, so one that is overdue ends the link.
+	due atomic.Int64
+
+	// raw is set once the stream carries plain bytes.
+	raw atomic.Pointer[Stream]
+}
+
+// Read is the only way that bytes leave a yamux stream, so that the link can count them.
+func (s *stream) Read(p []byte) (int, error) {
+	n, err := s.yamux.Read(p)
+	s.link.wire.consumed(n)
+	return n, err
+}
+
+// read returns the next frame, charged to the peer.
+func (s *stream) read() (arrival, error) {
+	limit := int64(s.link.config.Limits.Message)
+	a, err := s.frames.read(max(limit, smallFrame), &s.link.peer.account)
+	if a.size() > 4*smallFrame || a.dropped != nil {
+		s.yamux.Shrink() // or each idle stream would keep the buffer of its largest frame
+	}
+	return a, err
+}
+
+func (s *stream) write(f frame) error {
+	s.head = f.appendHead(s.head[:0])
+	if len(f.body) <= smallFrame {
+		s.head, f.body = append(s.head, f.body...), nil
+	}
+	err := s.writePieces(s.head)
+	if cap(s.head) > 2*smallFrame {
+		s.head = nil
+	}
+	if err == nil && len(f.body) > 0 {
+		err = s.writePieces(f.body)
+	}
+	return err
+}
+
+func (s *stream) writePieces(data []byte) error {
+	if len(data) <= 2*smallFrame {
+		return s.writePiece(data)
+	}
+	for part := range slices.Chunk(data, piece) {
+		if err := s.writeInTurn(part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeInTurn lets one large frame at a time queue a piece, so that a small frame waits
+// behind one piece, however many large ones are under way. The streams with a lifetime
+// of their own take no turn: their readers may be slow, which would hold up calls.
+func (s *stream) writeInTurn(part []byte) error {
+	if s != s.link.messages && s != s.link.control {
+		s.link.turn.Lock()
+		defer s.link.turn.Unlock()
+	}
+	return s.writePiece(part)
+}
+
+func (s *stream) writePiece(part []byte) error {
+	s.expectProgress()
+	_, err := s.yamux.Write(part)
+	s.due.Store(0)
+	return err
+}
+
+func (s *stream) expectProgress() { s.due.Store(s.link.ticks.Load() + patientTicks) }
+
+// finish half-closes the stream, reads it to its end within a bound, and lets go of it.
+func (s *stream) finish() {
+	s.expectProgress()
+	_ = s.yamux.Close() // it never fails
+	if _, err := io.Copy(io.Discard, s); err != nil {
+		s.link.fail(err)
+	}
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	delete(s.link.streams, s.yamux.StreamID())
+}
