@@ -111,3 +111,15 @@ func (c *Caller) wantsLog(params json.RawMessage) bool {
 func LogRank(level string) int {
 	return slices.Index([]string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}, level)
 }
+
+// CapabilitiesFor returns the capabilities of a caller that answers these questions.
+func CapabilitiesFor(questions ...Method) json.RawMessage {
+	declared := map[string]struct{}{}
+	for _, question := range questions {
+		if capability, ok := capabilityFor(question); ok {
+			declared[capability] = struct{}{}
+		}
+	}
+	capabilities, _ := json.Marshal(declared) // strings always encode
+	return capabilities
+}

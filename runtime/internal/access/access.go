@@ -171,6 +171,14 @@ func (e *Engine) Admit(caller *tool.Caller, now time.Time) error {
 	return nil
 }
 
+// Restricts reports whether any rule denies caller something.
+func (e *Engine) Restricts(caller *tool.Caller) bool {
+	return slices.ContainsFunc(e.table.Load().rules, func(r rule) bool {
+		applies, _ := r.covers(caller)
+		return applies && len(r.deny) > 0
+	})
+}
+
 // Private reports whether two clients could be shown different lists.
 func (e *Engine) Private() bool {
 	t := e.table.Load()

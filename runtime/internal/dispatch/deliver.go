@@ -16,7 +16,7 @@ const (
 	firstPause  = 40 * time.Millisecond
 )
 
-// deliver picks a source and calls it, again if the design's retry rules allow.
+// deliver picks a source and calls it, and again while that is safe and may help.
 func (d *Dispatcher) deliver(ctx context.Context, call *tool.Call) (tool.Result, error) {
 	f := flightOf(ctx)
 	if f == nil {
@@ -31,8 +31,9 @@ func (d *Dispatcher) deliver(ctx context.Context, call *tool.Call) (tool.Result,
 		}
 		result, err := d.attempt(ctx, f, m, call)
 		failure := asFailure(ctx, err)
-		if f.target.pooled && original.Timeout <= 0 || failure == nil || f.target.pooled && failure.Code != tool.Timeout {
-			m.judge(failure) // a caller's impatience is not held against a member
+		// A caller's impatience is not held against a member.
+		if impatient := failure != nil && failure.Code == tool.Timeout && original.Timeout > 0; f.target.pooled && !impatient {
+			m.judge(failure)
 		}
 		if failure == nil {
 			return result, err

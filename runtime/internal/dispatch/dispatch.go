@@ -66,6 +66,7 @@ type Dispatcher struct {
 	leaving  map[*backend]struct{} // started, but not or no longer in local
 	sequence uint64                // orders claims to names
 	changed  chan struct{}
+	offered  chan struct{} // as changed, but not for remote sources
 	closed   bool
 }
 
@@ -83,6 +84,7 @@ func New(cfg Config) *Dispatcher {
 		remote:  map[sourceKey]*mount{},
 		leaving: map[*backend]struct{}{},
 		changed: make(chan struct{}),
+		offered: make(chan struct{}),
 	}
 	d.rules = access.New(func() { d.change(func() {}) })
 	d.wrapped = d.deliver
@@ -102,8 +104,24 @@ func (d *Dispatcher) Changed() <-chan struct{} {
 	return d.changed
 }
 
+// OffersChanged is Changed for what this node itself offers.
+func (d *Dispatcher) OffersChanged() <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.offered
+}
+
 // change makes an edit under the lock, and tells everyone who watches.
 func (d *Dispatcher) change(edit func()) {
+	d.changeRemote(func() {
+		edit()
+		close(d.offered)
+		d.offered = make(chan struct{})
+	})
+}
+
+// changeRemote is change for an edit that leaves this node's offers as they are.
+func (d *Dispatcher) changeRemote(edit func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	edit()

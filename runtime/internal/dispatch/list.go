@@ -43,7 +43,7 @@ func (l *Listing) JSON() json.RawMessage {
 }
 
 func (d *Dispatcher) shows(caller *tool.Caller, l *Listing) bool {
-	return d.rules.Check(caller, l.Address, l.remote()) != access.Deny
+	return !l.members[0].gone && d.rules.Check(caller, l.Address, l.remote()) != access.Deny
 }
 
 // List returns what caller may use of one kind, in a stable order.

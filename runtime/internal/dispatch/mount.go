@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ type mount struct {
 	Offer
 	*backend
 	remote  bool
+	gone    bool // out of reach, and kept only to say why
 	hops    int
 	trusted bool
 	handler tool.Handler
@@ -76,6 +78,20 @@ func eachItem(c *tool.Catalogue, visit func(itemKey, tool.Item)) {
 	}
 }
 
+// localMounts returns the local sources in the order of their adding. It needs d.mu.
+func (d *Dispatcher) localMounts() []*mount {
+	mounts := make([]*mount, 0, len(d.local))
+	for _, b := range d.local {
+		mounts = append(mounts, d.localMount(b))
+	}
+	slices.SortFunc(mounts, byPrecedence)
+	return mounts
+}
+
+func byPrecedence(a, b *mount) int {
+	return cmp.Or(compareBool(a.gone, b.gone), cmp.Compare(a.order, b.order))
+}
+
 // localMount brings a local source's mount up to date with its supervisor. It needs d.mu.
 func (d *Dispatcher) localMount(b *backend) *mount {
 	m := &mount{Offer: Offer{Node: d.cfg.Node, Source: b.local.Name, Settings: b.local.Settings}, backend: b, trusted: true}
@@ -86,12 +102,6 @@ func (d *Dispatcher) localMount(b *backend) *mount {
 	d.index(m, b.mount)
 	b.mount = m
 	return m
-}
-
-// has reports whether the source lists an item.
-func (m *mount) has(key itemKey) bool {
-	_, ok := m.contents().addresses[key]
-	return ok
 }
 
 // part is what stands for the source in the names that clients see.

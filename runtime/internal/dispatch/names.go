@@ -27,7 +27,9 @@ func newNameTable(s *snapshot, limit int) *nameTable {
 		eachItem(m.contents().catalogue, func(key itemKey, item tool.Item) {
 			at := itemKey{key.kind, tool.Address(node, m.Source, key.name)}
 			if pool := t.byAddress[at]; pool != nil {
-				pool.members = append(pool.members, m)
+				if !m.gone {
+					pool.members = append(pool.members, m)
+				}
 				return
 			}
 			l := &Listing{Address: address(node, m.Source, key.kind, key.name), Node: node, Source: m.Source, kind: key.kind, item: item}
@@ -38,7 +40,7 @@ func newNameTable(s *snapshot, limit int) *nameTable {
 	// Templates come first, since a peer's URI gives way to a local template too.
 	for _, kind := range slices.Backward(kinds[:]) {
 		slices.SortStableFunc(t.lists[kind], func(a, b *Listing) int {
-			return cmp.Or(compareBool(a.remote(), b.remote()), cmp.Compare(a.since, b.since))
+			return cmp.Or(compareBool(a.remote(), b.remote()), compareBool(a.members[0].gone, b.members[0].gone), cmp.Compare(a.since, b.since))
 		})
 		for _, l := range t.lists[kind] {
 			if kind == tool.Resources || kind == tool.Templates {

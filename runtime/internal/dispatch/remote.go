@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"cmp"
+	"context"
 	"slices"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
@@ -24,6 +26,9 @@ type Remote struct {
 	// Trusted makes the offer's pool and prefix count.
 	Trusted bool
 	Handler tool.Handler
+	// Gone, if it is not nil, is why the source is out of reach. It is then not listed,
+	// but calls to it fail with this error rather than as unknown.
+	Gone error
 }
 
 // SetRemote adds or replaces another node's source. An offer in this node's name is ignored.
@@ -31,10 +36,13 @@ func (d *Dispatcher) SetRemote(r Remote) {
 	if r.Node == d.cfg.Node || tool.CheckName(r.Node) != nil || tool.CheckName(r.Source) != nil {
 		return
 	}
-	d.change(func() {
+	d.changeRemote(func() {
 		key := sourceKey{r.Node, r.Source}
 		d.sequence++
 		m := &mount{Offer: r.Offer, remote: true, hops: r.Hops, trusted: r.Trusted, handler: r.Handler}
+		if m.gone = r.Gone != nil; m.gone {
+			m.Ready, m.handler = false, func(context.Context, *tool.Call) (tool.Result, error) { return tool.Result{}, r.Gone }
+		}
 		old := d.remote[key]
 		if old != nil {
 			m.backend = old.backend
@@ -48,7 +56,7 @@ func (d *Dispatcher) SetRemote(r Remote) {
 
 // RemoveRemote withdraws another node's source. Running calls go on.
 func (d *Dispatcher) RemoveRemote(node, source string) {
-	d.change(func() { delete(d.remote, sourceKey{node, source}) })
+	d.changeRemote(func() { delete(d.remote, sourceKey{node, source}) })
 }
 
 // Offers returns the local sources, cut down to what caller may use. A source of which
@@ -57,20 +65,53 @@ func (d *Dispatcher) Offers(caller *tool.Caller) []Offer {
 	if d.Draining() {
 		return nil
 	}
+	d.mu.Lock()
+	local := d.localMounts()
+	d.mu.Unlock()
 	var offers []Offer
-	for _, m := range d.snapshot().local {
-		whole := m.contents().catalogue
-		part := &tool.Catalogue{Instructions: whole.Instructions, Completes: whole.Completes, Subscribes: whole.Subscribes}
-		some := false
-		for _, kind := range kinds {
-			*part.List(kind) = slices.DeleteFunc(slices.Clone(*whole.List(kind)), func(item tool.Item) bool {
-				return d.rules.Check(caller, address("", m.Source, kind, item.Name), false) == access.Deny
-			})
-			some = some || len(*part.List(kind)) > 0
-		}
-		if some {
-			offers = append(offers, Offer{m.Node, m.Source, m.Settings, part, m.Ready})
+	for _, m := range local {
+		offer := m.Offer
+		if offer.Catalogue = d.usable(caller, "", m.Source, m.contents().catalogue, false); offer.Catalogue != nil {
+			offers = append(offers, offer)
 		}
 	}
 	return offers
+}
+
+// Relayed cuts another node's offer down to what caller may use, which may be nothing.
+func (d *Dispatcher) Relayed(caller *tool.Caller, offer Offer) Offer {
+	if !d.rules.Restricts(caller) || offer.Catalogue == nil {
+		return offer
+	}
+	offer.Catalogue = d.usable(caller, offer.Node, offer.Source, offer.Catalogue, true)
+	if offer.Catalogue != nil && offer.Settings.Pool {
+		offer.Catalogue = d.usable(caller, "", offer.Source, offer.Catalogue, true)
+	}
+	offer.Catalogue = cmp.Or(offer.Catalogue, &tool.Catalogue{})
+	return offer
+}
+
+// usable returns the part of a catalogue that caller may use: the same pointer if that is
+// all of it, and nil if it is nothing. Notes are for this node's operator alone.
+func (d *Dispatcher) usable(caller *tool.Caller, node, source string, whole *tool.Catalogue, remote bool) *tool.Catalogue {
+	part, kept, same := *whole, 0, whole.Notes == nil
+	part.Notes = nil
+	for _, kind := range kinds {
+		denied := func(item tool.Item) bool {
+			return d.rules.Check(caller, address(node, source, kind, item.Name), remote) == access.Deny
+		}
+		list := part.List(kind)
+		if slices.ContainsFunc(*list, denied) {
+			*list, same = slices.DeleteFunc(slices.Clone(*list), denied), false
+		}
+		kept += len(*list)
+	}
+	switch {
+	case kept == 0:
+		return nil
+	case same:
+		return whole
+	default:
+		return &part
+	}
 }

@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -29,17 +28,14 @@ func (d *Dispatcher) snapshot() *snapshot {
 	if s := d.view.Load(); s != nil {
 		return s
 	}
-	s := &snapshot{mounts: maps.Clone(d.remote), remote: slices.Collect(maps.Values(d.remote)), reserved: map[string]bool{}}
-	for _, b := range d.local {
-		m := d.localMount(b)
-		s.mounts[sourceKey{m.Node, m.Source}], s.local = m, append(s.local, m)
+	s := &snapshot{mounts: maps.Clone(d.remote), reserved: map[string]bool{}}
+	s.local, s.remote = d.localMounts(), slices.SortedFunc(maps.Values(d.remote), byPrecedence)
+	for _, m := range s.local {
+		s.mounts[sourceKey{m.Node, m.Source}] = m
 		if !m.Settings.Pool {
 			s.reserved[m.Source], s.reserved[m.part()] = true, true
 		}
 	}
-	byOrder := func(a, b *mount) int { return cmp.Compare(a.order, b.order) }
-	slices.SortFunc(s.local, byOrder)
-	slices.SortFunc(s.remote, byOrder)
 	s.unpublished = slices.DeleteFunc(slices.Clone(s.local), func(m *mount) bool { return m.Catalogue != nil || m.supervisor == nil })
 	s.names = sync.OnceValue(func() *nameTable { return newNameTable(s, d.cfg.NameLimit) })
 	d.view.Store(s)
