@@ -1,0 +1,129 @@
+package runtime
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// Call calls a tool by its address or its MCP name. args is nil, a [json.RawMessage],
+// or a value to marshal as a JSON object.
+//
+// A tool that fails by its own account gives a result with IsError set, or a [*tool.RPCError].
+// Any other error is a [*tool.Error], whose Outcome says whether the tool may have run.
+func (n *Node) Call(ctx context.Context, name string, args any, options ...CallOption) (tool.Result, error) {
+	call, err := newCall(name, args, options)
+	if err != nil {
+		return tool.Result{}, err
+	}
+	return n.dispatch.Finish(ctx, call)
+}
+
+// Do makes a call of any method, such as reading a resource, and returns one round's
+// result, which may require input. An empty identity means the program.
+func (n *Node) Do(ctx context.Context, call tool.Call) (tool.Result, error) {
+	if call.Caller.Identity == "" {
+		call.Caller.Identity = tool.Program
+	}
+	return n.dispatch.Call(ctx, &call)
+}
+
+func newCall(name string, args any, options []CallOption) (*tool.Call, error) {
+	call := applyOptions(options)
+	call.Name = name
+	switch args := args.(type) {
+	case nil:
+	case json.RawMessage:
+		call.Arguments = args
+	default:
+		var err error
+		if call.Arguments, err = marshal(args); err != nil {
+			return nil, tool.Errorf(tool.Invalid, tool.NotRun, "the arguments for %s have no JSON form: %w", name, err)
+		}
+		if call.Arguments[0] != '{' && call.Arguments[0] != 'n' {
+			return nil, tool.Errorf(tool.Invalid, tool.NotRun, "the arguments for %s are a %T, which is no JSON object; pass JSON text as a json.RawMessage", name, args)
+		}
+	}
+	return call, nil
+}
+
+// A Tool describes one tool that can be called.
+type Tool struct {
+	// Address is "source/tool" or "node/source/tool".
+	Address string `json:"address"`
+	// Name is what MCP clients see, and is safe to give to a model.
+	Name         string          `json:"name"`
+	Description  string          `json:"description,omitempty"`
+	InputSchema  json.RawMessage `json:"inputSchema"`
+	OutputSchema json.RawMessage `json:"outputSchema,omitempty"`
+	// Definition is the whole MCP definition, under Name. Like the schemas, it is read-only.
+	Definition json.RawMessage `json:"definition"`
+}
+
+// Tools lists the tools that can be called, local ones first. It waits up to a few seconds
+// for sources on their first start. With [As], it lists what that identity may use.
+func (n *Node) Tools(ctx context.Context, options ...CallOption) []Tool {
+	n.dispatch.AwaitStart(ctx)
+	listings := n.dispatch.List(&applyOptions(options).Caller, tool.Tools)
+	tools := make([]Tool, len(listings))
+	for i, listing := range listings {
+		tools[i] = n.describeTool(listing)
+	}
+	return tools
+}
+
+func (n *Node) describeTool(listing *dispatch.Listing) Tool {
+	t := Tool{Address: listing.Address, Name: listing.Name, Definition: listing.JSON()}
+	_ = rawjson.Members(t.Definition, n.limits.Nesting, func(key string, value []byte) { // a listing is valid
+		switch key {
+		case "description":
+			t.Description, _ = rawjson.String(value)
+		case "inputSchema":
+			t.InputSchema = value
+		case "outputSchema":
+			t.OutputSchema = value
+		}
+	})
+	return t
+}
+
+// List is [Node.Tools] for any kind of item, each under the name or URI that [Node.Do] takes.
+func (n *Node) List(ctx context.Context, kind tool.Kind, options ...CallOption) []tool.Item {
+	n.dispatch.AwaitStart(ctx)
+	var items []tool.Item
+	for _, listing := range n.dispatch.List(&applyOptions(options).Caller, kind) {
+		items = append(items, tool.Item{Name: listing.Name, JSON: listing.JSON()})
+	}
+	return items
+}
+
+// Changed returns a channel that is closed at the next change of sources, catalogues or rules.
+func (n *Node) Changed() <-chan struct{} { return n.dispatch.Changed() }
+
+// A Candidate is a source that could serve an address, and how it would fare now.
+type Candidate struct {
+	Node     string   `json:"node"`
+	Source   string   `json:"source"`
+	Tags     []string `json:"tags,omitempty"`
+	Version  string   `json:"version,omitempty"`
+	Hops     int      `json:"hops"`
+	InFlight int      `json:"inFlight"`
+	Chosen   bool     `json:"chosen"`
+	// Reason says why it won or lost.
+	Reason string `json:"reason"`
+}
+
+// Explain returns the candidates for a call to a tool with these options, the best first.
+func (n *Node) Explain(ctx context.Context, name string, options ...CallOption) ([]Candidate, error) {
+	call := applyOptions(options)
+	call.Name = name
+	ranked, err := n.dispatch.Explain(ctx, call)
+	var candidates []Candidate
+	for _, candidate := range ranked {
+		candidates = append(candidates, Candidate(candidate))
+	}
+	return candidates, err
+}

@@ -1,0 +1,89 @@
+package runtime
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// A CallOption adjusts a call before it is made. Any function of this type will do.
+type CallOption func(*tool.Call)
+
+func applyOptions(options []CallOption) *tool.Call {
+	call := &tool.Call{Method: tool.CallTool, Caller: tool.Caller{Identity: tool.Program}}
+	for _, option := range options {
+		option(call)
+	}
+	return call
+}
+
+// As acts for an identity, such as "user:ada", to which the access rules apply.
+// Without it the caller is the program, which may use everything.
+func As(identity tool.Identity, groups ...string) CallOption {
+	return func(call *tool.Call) { call.Caller.Identity, call.Caller.Groups = identity, groups }
+}
+
+// WithTimeout shortens a call's time, or a task's.
+func WithTimeout(timeout time.Duration) CallOption {
+	return func(call *tool.Call) { call.Timeout = timeout }
+}
+
+// WithSelector narrows the pool members that may serve a call.
+func WithSelector(selector tool.Selector) CallOption {
+	return func(call *tool.Call) { call.Select = selector }
+}
+
+// WithIdempotencyKey makes the caller's calls with this key run once and share the result.
+func WithIdempotencyKey(key string) CallOption {
+	return func(call *tool.Call) { call.IdempotencyKey = key }
+}
+
+// WithProgress has report called as the tool makes progress. It must not block.
+// A total of zero means unknown.
+func WithProgress(report func(done, total float64, message string)) CallOption {
+	return func(call *tool.Call) { callbacksOf(call).progress, call.WantProgress = report, true }
+}
+
+// WithAnswers has answer called for each question of the tool's: it gets MCP's params and
+// returns MCP's result. questions says which kinds it can answer; none means [tool.Elicit].
+func WithAnswers(answer func(ctx context.Context, question tool.Method, params json.RawMessage) (json.RawMessage, error), questions ...tool.Method) CallOption {
+	if len(questions) == 0 {
+		questions = []tool.Method{tool.Elicit}
+	}
+	capabilities := tool.CapabilitiesFor(questions...)
+	return func(call *tool.Call) { callbacksOf(call).answer, call.Caller.Capabilities = answer, capabilities }
+}
+
+// callbacks is the way back to a Go caller.
+type callbacks struct {
+	progress func(done, total float64, message string)
+	answer   func(context.Context, tool.Method, json.RawMessage) (json.RawMessage, error)
+}
+
+func callbacksOf(call *tool.Call) *callbacks {
+	back, ok := call.Back.(*callbacks)
+	if !ok {
+		back = &callbacks{}
+		call.Back = back
+	}
+	return back
+}
+
+func (c *callbacks) Notify(method tool.Method, params json.RawMessage) {
+	var p struct {
+		Progress, Total float64
+		Message         string
+	}
+	if method == tool.Progress && c.progress != nil && json.Unmarshal(params, &p) == nil {
+		c.progress(p.Progress, p.Total, p.Message)
+	}
+}
+
+func (c *callbacks) Ask(ctx context.Context, method tool.Method, params json.RawMessage) (json.RawMessage, error) {
+	if c.answer == nil {
+		return nil, &tool.RPCError{Code: tool.RPCMethodNotFound, Message: "the caller answers no questions"}
+	}
+	return c.answer(ctx, method, params)
+}

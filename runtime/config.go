@@ -1,0 +1,143 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+	"reflect"
+	"strings"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// Config describes a node, and mirrors the configuration file. The zero value is a
+// node with no sources that keeps nothing.
+type Config struct {
+	// Name is the node's name on the mesh. Empty means the host name.
+	Name string `json:"name,omitempty"`
+
+	// DataDir holds the store and the caches. Empty means a temporary folder, removed at Close.
+	DataDir string `json:"dataDir,omitempty" config:"path"`
+
+	// Servers are existing MCP servers, by source name.
+	Servers map[string]Server `json:"mcpServers,omitempty"`
+
+	// Plugins are WASM plugins, by source name.
+	Plugins map[string]Plugin `json:"plugins,omitempty"`
+
+	// Access says who may use what. With no rules, a client that needs no credentials
+	// may use everything, and anyone else only what was granted to them.
+	Access []Rule `json:"access,omitempty" config:"strict"`
+
+	// Auth says how HTTP clients prove who they are.
+	Auth Auth `json:"auth,omitzero" config:"strict"`
+
+	// PublicURL is where clients reach the node through a reverse proxy. It sets the accepted
+	// Host and Origin and the OAuth resource, and makes credentials mandatory.
+	PublicURL string `json:"publicURL,omitempty"`
+
+	// Mesh links the node to others.
+	Mesh Mesh `json:"mesh,omitzero" config:"strict"`
+
+	// Store says where state that replicas share is kept. The zero value keeps it in DataDir.
+	Store Store `json:"store,omitzero" config:"strict"`
+
+	// Journal bounds the record of calls.
+	Journal Journal `json:"journal,omitzero"`
+
+	// Limits bound what the node accepts.
+	Limits tool.Limits `json:"limits,omitzero"`
+
+	// NameLimit bounds the length of the tool names that MCP clients see. Zero means 48.
+	NameLimit int `json:"nameLimit,omitempty"`
+
+	// Expose is what MCP clients are shown: "all", the default, or "search" for three
+	// tools that find, describe and call the others.
+	Expose string `json:"expose,omitempty"`
+
+	// Pinned has address patterns of the tools that are listed even when Expose is "search".
+	Pinned []string `json:"pinned,omitempty"`
+
+	// Logger gets the node's log. Nil discards it.
+	Logger *slog.Logger `json:"-"`
+
+	// TracerProvider makes one span for each call. Nil makes none, and costs nothing.
+	TracerProvider trace.TracerProvider `json:"-"`
+
+	// Middleware wraps each authorized call, the first outermost. It sees the arguments
+	// and the resolved address, and must pass on a context that comes from the one it gets.
+	Middleware []tool.Middleware `json:"-"`
+
+	// Proxy chooses the proxy for outgoing HTTP, as in [http.Transport]. Nil means none.
+	Proxy func(*http.Request) (*url.URL, error) `json:"-"`
+
+	// PullPlugin fetches the module at an "oci://" path, and may keep files in cacheDir.
+	// With nil, such a path is an error.
+	PullPlugin func(ctx context.Context, reference, cacheDir string) ([]byte, error) `json:"-"`
+
+	// Transient marks a node that runs for one command: it leaves stored tasks alone,
+	// opens no mesh port and does not register as a replica.
+	Transient bool `json:"-"`
+}
+
+// Check returns all that is wrong with the configuration, short of starting anything.
+// A source that merely cannot start is not wrong: it fails alone, and is tried again.
+func (c Config) Check() error {
+	errs := []error{access.CheckRules(accessRules(c.Access)), checkLimits(c.Limits), access.CheckPatterns(c.Pinned), c.checkAuth(), c.Mesh.check(), c.Store.check()}
+	if c.Name != "" {
+		errs = append(errs, describe("name", tool.CheckName(c.Name)))
+	}
+	if c.NameLimit != 0 && (c.NameLimit < 16 || c.NameLimit > 128) {
+		errs = append(errs, fmt.Errorf("nameLimit is %d, and must be from 16 to 128", c.NameLimit))
+	}
+	if c.Expose != "" && c.Expose != "all" && c.Expose != "search" {
+		errs = append(errs, fmt.Errorf(`expose is %q, and must be "all" or "search"`, c.Expose))
+	}
+	for name, server := range sorted(c.Servers) {
+		errs = append(errs, describe("mcpServers."+name, checkSource(name, server.Settings)))
+		if _, both := c.Plugins[name]; both {
+			errs = append(errs, fmt.Errorf("%q is the name of both a server and a plugin", name))
+		}
+	}
+	for name, plugin := range sorted(c.Plugins) {
+		errs = append(errs, describe("plugins."+name, checkSource(name, plugin.Settings)))
+	}
+	return errors.Join(errs...)
+}
+
+// describe puts the key that an error is about in front of its bare message.
+func describe(key string, err error) error {
+	if failure, ok := errors.AsType[*tool.Error](err); ok {
+		return fmt.Errorf("%s: %s", key, failure.Message)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+func checkLimits(limits tool.Limits) error {
+	for field, value := range reflect.ValueOf(limits).Fields() {
+		if value.Int() < 0 {
+			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			return fmt.Errorf("limits.%s must not be negative", key)
+		}
+	}
+	return nil
+}
+
+// hostName returns the machine's name without its domain.
+func hostName() string {
+	host, _ := os.Hostname() // any failure leaves the fallback
+	if host, _, _ = strings.Cut(host, "."); tool.CheckName(host) != nil {
+		return "node"
+	}
+	return host
+}

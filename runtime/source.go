@@ -1,0 +1,136 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/Masterminds/semver/v3"
+
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// sourceSet is what the node remembers of its sources beside what the dispatcher holds.
+type sourceSet struct {
+	reloading  sync.Mutex
+	configured Config // the last one loaded; guarded by reloading
+
+	mu    sync.Mutex
+	funcs map[string]*funcSource
+}
+
+func (n *Node) startSources() error {
+	n.sources.funcs, n.sources.configured = map[string]*funcSource{}, n.cfg
+	n.onClose(func(context.Context) error {
+		n.dispatch.Close()
+		return nil
+	})
+	for _, source := range sorted(n.configuredSources(n.cfg)) {
+		if _, err := n.dispatch.Add(source.build()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AddSource adds a source of the program's own making, and waits until it is ready.
+//
+// As with the other Add methods, a source whose start fails stays, and is tried again with
+// backoff. If the name is in use, the old source serves until the new one is ready and then
+// finishes its calls; if the new one fails to start, it is dropped and the old one stays.
+func (n *Node) AddSource(ctx context.Context, name string, source tool.Source, settings tool.Settings) error {
+	return n.add(ctx, dispatch.Local{Name: name, Kind: "custom", Settings: settings, Source: source})
+}
+
+func (n *Node) add(ctx context.Context, local dispatch.Local) error {
+	if err := checkSource(local.Name, local.Settings); err != nil {
+		return err
+	}
+	pending, err := n.dispatch.Add(local)
+	if err != nil {
+		return err
+	}
+	if !pending.Replaces {
+		return pending.Await(ctx)
+	}
+	settled := make(chan error, 1)
+	go func() { // ctx bounds only the wait; the source's startTimeout bounds this
+		err := pending.Await(n.ctx)
+		if err == nil {
+			n.install(pending, local.Name)
+		} else {
+			pending.Abandon()
+		}
+		settled <- err
+	}()
+	select {
+	case err := <-settled:
+		return err
+	case <-ctx.Done():
+		return tool.Interrupted(ctx, tool.Unknown)
+	}
+}
+
+func (n *Node) install(pending *dispatch.Pending, name string) {
+	n.sources.mu.Lock()
+	defer n.sources.mu.Unlock()
+	delete(n.sources.funcs, name)
+	pending.Install()
+}
+
+// Remove withdraws a source, and waits until it has finished its calls and stopped. Given
+// an address, it removes that one Go function. A plugin's state is kept.
+func (n *Node) Remove(ctx context.Context, name string) error {
+	if strings.Contains(name, "/") {
+		return n.removeFunc(name)
+	}
+	n.sources.mu.Lock()
+	delete(n.sources.funcs, name)
+	n.sources.mu.Unlock()
+	return n.dispatch.Remove(ctx, name)
+}
+
+// Restart stops a source at once, failing its running calls, and waits until it is ready again.
+func (n *Node) Restart(ctx context.Context, name string) error { return n.dispatch.Restart(ctx, name) }
+
+func checkSource(name string, settings tool.Settings) error {
+	if err := tool.CheckName(name); err != nil {
+		return err
+	}
+	if problem := settingsProblem(settings); problem != "" {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "%s", problem)
+	}
+	return nil
+}
+
+func settingsProblem(s tool.Settings) string {
+	if s.Timeout < 0 || s.StartTimeout < 0 || s.Concurrency < 0 {
+		return "timeout, startTimeout and concurrency must not be negative"
+	}
+	if _, err := semver.NewVersion(s.Version); err != nil && s.Version != "" {
+		return fmt.Sprintf(`the version %q is not a semantic version, such as "1.2.0"`, s.Version)
+	}
+	modes := []tool.TaskMode{tool.TaskOptional, tool.TaskRequired, tool.TaskOptionalAfterInput, tool.TaskRequiredAfterInput}
+	for pattern, mode := range sorted(s.Tasks) {
+		if !slices.Contains(modes, mode) {
+			return fmt.Sprintf("the task mode of %q is %q, and must be one of %q", pattern, mode, modes)
+		}
+	}
+	return ""
+}
+
+// sorted yields a map's entries in the order of their keys.
+func sorted[V any](m map[string]V) iter.Seq2[string, V] {
+	return func(yield func(string, V) bool) {
+		for _, key := range slices.Sorted(maps.Keys(m)) {
+			if !yield(key, m[key]) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package runtime
+
+import (
+	"time"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// Status is a node at one moment.
+type Status struct {
+	Name     string    `json:"name"`
+	Started  time.Time `json:"started"`
+	Draining bool      `json:"draining,omitempty"`
+	// InFlight counts running calls and subscriptions, and Tasks the unfinished tasks that run here.
+	InFlight int `json:"inFlight"`
+	Tasks    int `json:"tasks"`
+	// Buffered is the bytes that transports hold for calls.
+	Buffered tool.Size `json:"buffered"`
+	// Sources has the local sources, then the peers'.
+	Sources []SourceStatus `json:"sources"`
+}
+
+// SourceStatus is one source at one moment.
+type SourceStatus struct {
+	Name string `json:"name"`
+	// Node is empty for a local source.
+	Node string `json:"node,omitempty"`
+	// Kind is "go", "plugin", "stdio", "http", "mcp", "custom" or "peer".
+	Kind string `json:"kind"`
+	// State is "starting", "ready", "backoff", "stopped" or "disabled"; for a peer's, "ready" or "down".
+	State string    `json:"state"`
+	Since time.Time `json:"since,omitzero"`
+	// Error is why the source last died, and stays after it has recovered.
+	Error string `json:"error,omitempty"`
+	// Stderr is the end of what a child process wrote there.
+	Stderr string `json:"stderr,omitempty"`
+	// Notes say what was repaired or withheld.
+	Notes     []string `json:"notes,omitempty"`
+	Restarts  int      `json:"restarts"`
+	InFlight  int      `json:"inFlight"`
+	Pool      bool     `json:"pool,omitempty"`
+	Tools     int      `json:"tools"`
+	Prompts   int      `json:"prompts"`
+	Resources int      `json:"resources"`
+}
+
+// Status returns the state of the node and its sources. It waits for none of them.
+func (n *Node) Status() Status {
+	status := Status{
+		Name: n.name, Started: n.started, Draining: n.Draining(), InFlight: n.dispatch.InFlight(),
+		Tasks: n.tasks.running(), Buffered: n.budget.Used(), Sources: []SourceStatus{},
+	}
+	for _, s := range n.dispatch.Sources() {
+		c := s.Catalogue
+		status.Sources = append(status.Sources, SourceStatus{
+			Name: s.Name, Node: s.Node, Kind: s.Kind, State: s.State, Since: s.Since, Error: s.Error, Stderr: s.Stderr,
+			Notes: c.Notes, Restarts: s.Restarts, InFlight: s.InFlight, Pool: s.Pool,
+			Tools: len(c.Tools), Prompts: len(c.Prompts), Resources: len(c.Resources) + len(c.Templates),
+		})
+	}
+	return status
+}
