@@ -1,0 +1,299 @@
+package front
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/meshlite/meshlite/runtime/internal/wire"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// An httpClient is the sender of one HTTP request.
+type httpClient struct {
+	client
+	r        *http.Request
+	response response
+}
+
+// ServeHTTP is the Streamable HTTP endpoint of both eras.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := &httpClient{r: r}
+	c.response.init(s, w, r)
+	c.client = client{server: s, header: r.Header, out: &c.response}
+	if !s.busy.enter() {
+		c.fail(nil, errStopping())
+		return
+	}
+	defer s.busy.leave()
+	if !c.admit() {
+		return
+	}
+	switch r.Method {
+	case http.MethodPost:
+		c.post()
+	case http.MethodGet:
+		c.get()
+	case http.MethodDelete:
+		c.delete()
+	default:
+		w.Header().Set("Allow", "GET, POST, DELETE")
+		c.reject(http.StatusMethodNotAllowed, nil, "MCP messages are sent with POST")
+	}
+}
+
+func (c *httpClient) admit() bool {
+	who, refusal := c.server.cfg.Admit(c.r)
+	if refusal == nil {
+		c.who = who
+		return true
+	}
+	if refusal.Challenge != "" {
+		c.response.w.Header().Set("WWW-Authenticate", refusal.Challenge)
+	}
+	code := tool.Denied
+	if refusal.Status >= http.StatusInternalServerError {
+		code = tool.Unavailable
+	}
+	c.response.finish(refusal.Status, errorReply(nil, failureError(tool.Errorf(code, tool.NotRun, "%s", refusal.Message))))
+	return false
+}
+
+// reject answers a request that breaks the transport's rules.
+func (c *httpClient) reject(status int, id []byte, format string, args ...any) {
+	c.response.finish(status, errorReply(id, rpcError(wire.CodeInvalidRequest, format, args...)))
+}
+
+// fail answers a request that the node has no room for.
+func (c *httpClient) fail(id []byte, failure *tool.Error) {
+	status := http.StatusRequestEntityTooLarge
+	if failure.Code != tool.TooLarge {
+		status = http.StatusServiceUnavailable
+		c.response.w.Header().Set("Retry-After", "1")
+	}
+	c.response.finish(status, errorReply(id, failureError(failure)))
+}
+
+func (c *httpClient) post() {
+	body, ok := c.readPost()
+	if !ok {
+		return
+	}
+	if wire.IsBatch(body) {
+		c.postBatch(body)
+		return
+	}
+	message, fault := wire.Parse(body, c.server.cfg.Limits.Nesting)
+	switch {
+	case fault != nil:
+		c.response.finish(http.StatusBadRequest, errorReply(message.ID, fault))
+	case message.IsRequest():
+		c.postRequest(c.exchange(message))
+	default:
+		c.postOther(message)
+	}
+}
+
+func (c *httpClient) readPost() (body []byte, ok bool) {
+	if !isJSON(first(c.header, "Content-Type")) {
+		c.reject(http.StatusUnsupportedMediaType, nil, "the Content-Type must be application/json")
+		return nil, false
+	}
+	if json, events := accepted(c.header["Accept"]); !json || !events {
+		c.reject(http.StatusBadRequest, nil, "the Accept header must have both application/json and text/event-stream")
+		return nil, false
+	}
+	body, err := c.server.readBody(c.response.w, c.r)
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		c.fail(refusal.ID, refused(refusal))
+	} else if failure, ok := errors.AsType[*tool.Error](err); ok {
+		c.fail(nil, failure)
+	} else if err != nil {
+		c.reject(http.StatusBadRequest, nil, "the request's body did not arrive whole: %v", err)
+	}
+	return body, err == nil
+}
+
+func (c *httpClient) postRequest(x *exchange) {
+	modern, fault := x.checkVersionHeader()
+	switch {
+	case fault != nil:
+		c.response.finish(http.StatusBadRequest, errorReply(x.ID, fault))
+	case modern:
+		c.serveModern(x)
+	case x.Method == wire.Initialize && first(c.header, wire.HeaderSession) == "":
+		c.openSession(x)
+	default:
+		c.inSession(x.ID, func(*httpSession) {
+			x.client = c.client
+			c.response.keepAlive()
+			c.response.finish(http.StatusOK, x.serve(x.begin(c.outlasting())))
+		})
+	}
+}
+
+// outlasting returns the context of a legacy request, which a disconnection does not cancel.
+func (c *httpClient) outlasting() context.Context { return context.WithoutCancel(c.r.Context()) }
+
+func (c *httpClient) serveModern(x *exchange) {
+	if x.view = c.chooseView(x.ID); x.view != nil {
+		c.response.keepAlive()
+		answer := x.serve(x.begin(c.r.Context()))
+		c.response.finish(modernStatus(answer), answer)
+	}
+}
+
+// chooseView returns the view that the URL asks for. If there is none, it answers the request.
+func (c *httpClient) chooseView(id []byte) View {
+	expose := ""
+	if c.r.URL.RawQuery != "" {
+		expose = c.r.URL.Query().Get("expose")
+	}
+	view, err := c.server.cfg.View(expose)
+	if err != nil {
+		c.reject(http.StatusBadRequest, id, "%v", err)
+		return nil
+	}
+	return view
+}
+
+func (c *httpClient) openSession(x *exchange) {
+	if x.view = c.chooseView(x.ID); x.view == nil {
+		return
+	}
+	x.session = newSession(c.lifetime(), "")
+	answer := x.serve(x.begin(c.r.Context()))
+	if answer.code != 0 {
+		x.session.end(errSessionEnded())
+		c.response.finish(http.StatusOK, answer)
+		return
+	}
+	s := &httpSession{session: x.session, owner: c.who.Identity, view: x.view}
+	if failure := c.server.sessions.add(s); failure != nil {
+		s.end(failure)
+		c.fail(x.ID, failure)
+		return
+	}
+	c.response.w.Header().Set(wire.HeaderSession, s.id)
+	c.response.finish(http.StatusOK, answer)
+}
+
+// inSession calls serve within the session that the request names, or answers why it cannot.
+func (c *httpClient) inSession(id []byte, serve func(*httpSession)) {
+	if version := first(c.header, wire.HeaderVersion); version != "" && !wire.IsLegacy(version) {
+		c.response.finish(http.StatusBadRequest, errorReply(id, unsupportedVersion(version)))
+		return
+	}
+	sessionID := first(c.header, wire.HeaderSession)
+	if sessionID == "" {
+		c.reject(http.StatusBadRequest, id, "the %s header is missing: send initialize first, or speak version %s", wire.HeaderSession, wire.Modern)
+		return
+	}
+	s := c.server.sessions.acquire(sessionID)
+	if s == nil {
+		c.reject(http.StatusNotFound, id, "this MCP session is unknown or has ended: send initialize again")
+		return
+	}
+	defer c.server.sessions.release(s)
+	if s.owner != c.who.Identity {
+		c.reject(http.StatusForbidden, id, "this MCP session belongs to another identity")
+		return
+	}
+	c.session, c.view = s.session, s.view
+	serve(s)
+}
+
+// postOther takes a notification or a response.
+func (c *httpClient) postOther(message wire.Message) {
+	switch {
+	case first(c.header, wire.HeaderVersion) != wire.Modern:
+		c.inSession(nil, func(s *httpSession) {
+			s.accept(message)
+			c.response.w.WriteHeader(http.StatusAccepted)
+		})
+	case message.IsResponse():
+		c.reject(http.StatusBadRequest, nil, "in version %s a client sends no responses", wire.Modern)
+	default:
+		c.response.w.WriteHeader(http.StatusAccepted)
+	}
+}
+
+func (c *httpClient) postBatch(body []byte) {
+	serve := func(*httpSession) {
+		messages, fault := c.splitBatch(body)
+		if fault != nil {
+			c.response.finish(http.StatusBadRequest, errorReply(nil, fault))
+			return
+		}
+		finish, requests := c.startBatch(c.outlasting(), messages)
+		if requests == 0 {
+			c.response.w.WriteHeader(http.StatusAccepted)
+			return
+		}
+		c.response.keepAlive()
+		c.response.finish(http.StatusOK, finish())
+	}
+	if first(c.header, wire.HeaderSession) == "" || first(c.header, wire.HeaderVersion) == wire.Modern {
+		serve(nil)
+		return
+	}
+	c.inSession(nil, serve)
+}
+
+// sessionless answers a GET or DELETE that is not a legacy session's, and reports whether it did.
+func (c *httpClient) sessionless() bool {
+	if first(c.header, wire.HeaderSession) != "" && first(c.header, wire.HeaderVersion) != wire.Modern {
+		return false
+	}
+	c.response.w.Header().Set("Allow", "POST")
+	c.reject(http.StatusMethodNotAllowed, nil, "this is an MCP endpoint (Streamable HTTP): without an MCP session it takes only POST")
+	return true
+}
+
+// get serves the stream for a legacy session's messages that belong to no request. It
+// replaces an earlier one, which the client may have lost without our knowing.
+func (c *httpClient) get() {
+	if c.sessionless() {
+		return
+	}
+	if _, events := accepted(c.header["Accept"]); !events {
+		c.reject(http.StatusBadRequest, nil, "the Accept header must have text/event-stream")
+		return
+	}
+	c.inSession(nil, func(s *httpSession) {
+		if c.server.draining.Err() != nil {
+			c.fail(nil, errStopping())
+			return
+		}
+		ctx, stop := c.whileListening(c.r.Context())
+		defer stop()
+		defer context.AfterFunc(s.ctx, stop)()
+		if c.who.Valid != nil {
+			defer context.AfterFunc(c.who.Valid, stop)()
+		}
+		general := &generalStream{&c.response, stop}
+		if old, ok := s.attach(general).(*generalStream); ok {
+			old.stop()
+		}
+		defer s.detach(general)
+		c.response.comment()
+		c.response.keepAlive()
+		c.announce(ctx, &s.lists, allKinds(), nil)
+		c.response.finish(http.StatusOK, reply{})
+	})
+}
+
+type generalStream struct {
+	outlet
+	stop func()
+}
+
+func (c *httpClient) delete() {
+	if c.sessionless() {
+		return
+	}
+	c.inSession(nil, func(s *httpSession) {
+		c.server.sessions.remove(s, errSessionEnded())
+		c.response.w.WriteHeader(http.StatusNoContent)
+	})
+}

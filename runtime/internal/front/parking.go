@@ -1,0 +1,268 @@
+package front
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	// A requestState that starts with parkedPrefix is ours. A source's that does too, as
+	// another node's would, is handed out behind escapePrefix.
+	parkedPrefix = "meshlite-parked-"
+	escapePrefix = parkedPrefix + "-"
+	// inputPrefix makes a key in inputRequests of a question's id.
+	inputPrefix = "question-"
+
+	parkedCalls = 4096
+	// outcomeKept is how long the outcome of a call that ended while parked waits to be fetched.
+	outcomeKept = 5 * time.Minute
+	// parkedGrace is how long a stopping node waits for the answers to parked calls.
+	parkedGrace = 5 * time.Second
+)
+
+// callModern serves a modern client's call. It runs on the request's goroutine unless the
+// client can be asked questions: then the request may have to end before the call does.
+func (x *exchange) callModern(ctx context.Context) (json.RawMessage, error) {
+	if state, escaped := strings.CutPrefix(x.call.RequestState, escapePrefix); escaped {
+		x.call.RequestState = state
+	} else if strings.HasPrefix(state, parkedPrefix) {
+		return x.resume(ctx)
+	}
+	if x.Method == tool.Complete || !mayBeAsked(x.capabilities) {
+		x.call.Back = x
+		return escapeState(x.view.Call(ctx, &x.call))
+	}
+	return x.attend(ctx, x.detach(ctx))
+}
+
+// mayBeAsked errs on the side of yes, to be quick.
+func mayBeAsked(capabilities []byte) bool {
+	return bytes.Contains(capabilities, []byte(`"elicitation"`)) || bytes.Contains(capabilities, []byte(`"sampling"`)) ||
+		bytes.Contains(capabilities, []byte(`"roots"`)) || bytes.Contains(capabilities, []byte(`\`))
+}
+
+func escapeState(result tool.Result, err error) (json.RawMessage, error) {
+	if result.Type == tool.InputRequired {
+		if state := rawjson.GetString(result.JSON, "requestState"); strings.HasPrefix(state, parkedPrefix) {
+			return rawjson.Set(result.JSON, "requestState", rawjson.Quote(escapePrefix+state)), err
+		}
+	}
+	return result.JSON, err
+}
+
+// A detached call runs apart from any request. One request at a time attends it, and ends
+// with the call's outcome or with its open questions. In between, the call is parked.
+type detached struct {
+	server  *Server
+	subject subject
+	size    int // of the request that it keeps alive
+	cancel  context.CancelCauseFunc
+
+	attendant atomic.Pointer[exchange]
+	questions questions
+	asked     chan struct{}
+
+	done   chan struct{}
+	result json.RawMessage
+	err    error
+}
+
+// A subject is what a requestState is bound to.
+type subject struct {
+	owner  tool.Identity
+	method tool.Method
+	name   string
+}
+
+func (x *exchange) subject() subject { return subject{x.who.Identity, x.Method, x.name} }
+
+func (x *exchange) detach(ctx context.Context) *detached {
+	d := &detached{server: x.server, subject: x.subject(), size: len(x.Params), asked: make(chan struct{}, 1), done: make(chan struct{})}
+	ctx, d.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	d.attendant.Store(x)
+	x.call.Back = d
+	go func() {
+		defer close(d.done)
+		defer d.cancel(nil)
+		d.result, d.err = escapeState(x.view.Call(ctx, &x.call))
+	}()
+	return d
+}
+
+// Notify goes to the attending request, under that request's progress token.
+func (d *detached) Notify(method tool.Method, params json.RawMessage) {
+	if x := d.attendant.Load(); x != nil {
+		x.Notify(method, params)
+	}
+}
+
+// Ask ends the attending request with input_required, and waits for a later one to answer.
+func (d *detached) Ask(ctx context.Context, method tool.Method, params json.RawMessage) (json.RawMessage, error) {
+	if err := d.server.checkQuestion(method, params); err != nil {
+		return nil, err
+	}
+	return d.questions.ask(ctx, method, params, func(*question) error {
+		d.wake()
+		return nil
+	})
+}
+
+func (d *detached) wake() {
+	select {
+	case d.asked <- struct{}{}:
+	default:
+	}
+}
+
+func (x *exchange) attend(ctx context.Context, d *detached) (json.RawMessage, error) {
+	defer d.attendant.Store(nil)
+	for {
+		select {
+		case <-d.done:
+			return d.result, d.err
+		case <-ctx.Done():
+			d.cancel(context.Cause(ctx))
+			<-d.done
+		case <-d.asked:
+			open := d.questions.waiting()
+			if len(open) == 0 {
+				continue
+			}
+			if state, ok := x.park(d); ok {
+				return inputRequired(open, state), nil
+			}
+			d.questions.close(tool.Errorf(tool.Overloaded, tool.Unknown, "too many calls wait for their clients' answers"))
+		}
+	}
+}
+
+func inputRequired(open []*question, state string) json.RawMessage {
+	var requests, result rawjson.Object
+	for _, q := range open {
+		var request rawjson.Object
+		request.AddString("method", string(q.method))
+		request.Add("params", q.params)
+		requests.Add(inputPrefix+q.id, request.Bytes())
+	}
+	result.AddString("resultType", "input_required")
+	result.Add("inputRequests", requests.Bytes())
+	result.AddString("requestState", state)
+	return result.Bytes()
+}
+
+// resume gives a parked call the request's answers. Questions that they leave open are asked again.
+func (x *exchange) resume(ctx context.Context) (json.RawMessage, error) {
+	d := x.server.parked.claim(x.call.RequestState, x.subject())
+	if d == nil {
+		return nil, invalidParams("no call waits under this requestState: it has been used, has expired, " +
+			"or belongs to another call, caller or node")
+	}
+	d.attendant.Store(x)
+	_ = rawjson.Members(x.call.InputResponses, validated, func(key string, value []byte) { // there may be none
+		if id, ours := strings.CutPrefix(key, inputPrefix); ours && isObject(value) {
+			d.questions.settle([]byte(id), answer{result: value})
+		}
+	})
+	d.wake()
+	return x.attend(ctx, d)
+}
+
+// parking holds the parked calls. A requestState is random, so it cannot be forged, and serves once.
+type parking struct {
+	mu    sync.Mutex
+	spots map[string]spot
+}
+
+type spot struct {
+	call    *detached
+	claimed chan struct{}
+}
+
+func (p *parking) add(state string, s spot) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.spots) >= parkedCalls {
+		return false
+	}
+	if p.spots == nil {
+		p.spots = map[string]spot{}
+	}
+	p.spots[state] = s
+	return true
+}
+
+func (p *parking) claim(state string, by subject) *detached {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s, ok := p.spots[state]
+	if !ok || s.call.subject != by {
+		return nil
+	}
+	delete(p.spots, state)
+	close(s.claimed)
+	return s.call
+}
+
+// park leaves a call to be claimed by a later request, and returns the state to claim it with.
+func (x *exchange) park(d *detached) (state string, ok bool) {
+	budget := x.server.cfg.Budget
+	state, claimed := parkedPrefix+rand.Text(), make(chan struct{})
+	if !budget.Take(d.size) {
+		return "", false
+	}
+	if !x.server.parked.add(state, spot{d, claimed}) {
+		budget.Release(d.size)
+		return "", false
+	}
+	go func() {
+		defer budget.Release(d.size)
+		if cause := x.guard(d, claimed); cause != nil && x.server.parked.claim(state, d.subject) != nil {
+			d.cancel(cause)
+		}
+	}()
+	return state, true
+}
+
+// guard waits until a parked call is claimed, or returns the reason to give it up.
+func (c client) guard(d *detached, claimed <-chan struct{}) error {
+	life := c.lifetime()
+	done, draining := d.done, c.server.draining.Done()
+	var expired <-chan time.Time
+	for {
+		select {
+		case <-claimed:
+			return nil
+		case <-life.Done():
+			return context.Cause(life)
+		case <-c.server.closing.Done():
+			return errStopping()
+		case <-expired:
+			return errStopping() // or the call has ended, and needs no reason
+		case <-draining:
+			done, draining, expired = nil, nil, time.After(parkedGrace)
+		case <-done:
+			done, expired = nil, time.After(outcomeKept)
+		}
+	}
+}
+
+// lifetime ends with the client's session or credential.
+func (c client) lifetime() context.Context {
+	switch {
+	case c.session != nil:
+		return c.session.ctx
+	case c.who.Valid != nil:
+		return c.who.Valid
+	default:
+		return context.Background()
+	}
+}

@@ -1,0 +1,141 @@
+package front
+
+import (
+	"container/list"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// An httpSession is a session that requests find by its id.
+type httpSession struct {
+	*session
+	id    string
+	owner tool.Identity
+	view  View
+
+	// The table's lock guards the rest.
+	users    int
+	lastUsed time.Time
+	place    *list.Element
+}
+
+// A sessionTable holds the legacy HTTP sessions. Clients often vanish without a word, so
+// a session that is not in use is dropped after a time, or when its place is needed.
+type sessionTable struct {
+	limit    int
+	idleTime time.Duration
+
+	mu      sync.Mutex
+	byID    map[string]*httpSession
+	byUse   list.List // the least recently used first
+	sweeper *time.Timer
+	closed  bool
+}
+
+// add gives a session its id.
+func (t *sessionTable) add(s *httpSession) *tool.Error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.closed:
+		return errStopping()
+	case len(t.byID) >= t.limit && !t.evict():
+		return tool.Errorf(tool.Overloaded, tool.NotRun, "all %d MCP sessions are in use (clients.sessions)", t.limit)
+	}
+	if t.byID == nil {
+		t.byID = map[string]*httpSession{}
+		t.sweeper = time.AfterFunc(t.idleTime, t.sweep)
+	}
+	s.id, s.lastUsed, s.place = rand.Text(), time.Now(), t.byUse.PushBack(s)
+	t.byID[s.id] = s
+	return nil
+}
+
+// acquire returns a live session, which is in use until it is released, or nil.
+func (t *sessionTable) acquire(id string) *httpSession {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.byID[id]
+	if s == nil || s.ctx.Err() != nil {
+		return nil
+	}
+	s.users++
+	t.byUse.MoveToBack(s.place)
+	return s
+}
+
+func (t *sessionTable) release(s *httpSession) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.users--
+	s.lastUsed = time.Now()
+	t.byUse.MoveToBack(s.place)
+}
+
+func (t *sessionTable) remove(s *httpSession, cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.drop(s, cause)
+}
+
+func (t *sessionTable) drop(s *httpSession, cause error) {
+	s.end(cause)
+	t.byUse.Remove(s.place)
+	delete(t.byID, s.id)
+	if t.byID != nil && len(t.byID) == 0 {
+		t.byID = nil // a map keeps the room that it once needed
+		t.sweeper.Stop()
+	}
+}
+
+// oldestIdle returns the session that has been out of use for longest, or nil.
+func (t *sessionTable) oldestIdle() *httpSession {
+	for range t.byUse.Len() {
+		s := t.byUse.Front().Value.(*httpSession)
+		if s.users == 0 {
+			return s
+		}
+		t.byUse.MoveToBack(s.place)
+	}
+	return nil
+}
+
+func (t *sessionTable) evict() bool {
+	s := t.oldestIdle()
+	if s != nil {
+		t.drop(s, errSessionEnded())
+	}
+	return s != nil
+}
+
+func (t *sessionTable) sweep() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next := t.idleTime
+	for s := t.oldestIdle(); s != nil; s = t.oldestIdle() {
+		if left := t.idleTime - time.Since(s.lastUsed); left > 0 {
+			next = left
+			break
+		}
+		t.drop(s, errSessionEnded())
+	}
+	if t.byID != nil {
+		t.sweeper.Reset(next)
+	}
+}
+
+func (t *sessionTable) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	for _, s := range t.byID {
+		t.drop(s, errStopping())
+	}
+}
+
+func errSessionEnded() error {
+	return tool.Errorf(tool.Cancelled, tool.Unknown, "the client's MCP session has ended")
+}
