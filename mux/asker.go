@@ -29,8 +29,8 @@ func newAsker(p *Peer, call *tool.Call, number uint64) *asker {
 	return &asker{peer: p, call: call, number: number, open: map[uint64]*asked{}}
 }
 
-func (k *asker) ask(ctx context.Context, event uint64, method tool.Method, params []byte, limit int64) {
-	p := k.peer
+func (k *asker) ask(ctx context.Context, event uint64, method tool.Method, a arrival, limit int64) {
+	p, params := k.peer, a.body
 	encode := func(answer []byte, err error) frame {
 		f := replyFrame(kindAnswer, k.number, tool.Result{JSON: answer}, err, limit)
 		f.fields = f.fields.number(tagEvent, event)
@@ -41,6 +41,9 @@ func (k *asker) ask(ctx context.Context, event uint64, method tool.Method, param
 	charge := len(params) + askerCost
 	switch {
 	case k.open[event] != nil:
+		return
+	case a.dropped != nil:
+		p.post(encode(nil, a.dropped))
 		return
 	case len(k.open) >= 2*maxQuestions || !p.account.take(charge): // withdrawals may lag
 		p.post(encode(nil, noRoom("a question", len(params))))

@@ -134,21 +134,23 @@ func (c *outbound) follow(ctx context.Context, n *lane) (news, bool) {
 func (c *outbound) onEvent(ctx context.Context, l *Link, a arrival) {
 	defer c.peer.account.release(a.charge)
 	var fields fieldSet
-	if a.dropped != nil || fields.parse(a.fields) != nil {
+	if fields.parse(a.fields) != nil {
 		return
 	}
 	event, method := fields.number(tagEvent), tool.Method(fields[tagMethod])
 	c.seen = max(c.seen, event)
 	switch a.kind {
 	case kindNotice:
-		c.call.Notify(method, a.body)
+		if a.dropped == nil {
+			c.call.Notify(method, a.body)
+		}
 	case kindWithdraw:
 		c.asker.withdraw(fields.number(tagNumber))
 	default:
 		if c.asker == nil {
 			c.asker = newAsker(c.peer, c.call, c.number)
 		}
-		c.asker.ask(ctx, event, method, a.body, l.sendLimit)
+		c.asker.ask(ctx, event, method, a, l.sendLimit)
 	}
 }
 

@@ -95,7 +95,7 @@ func checkSize(what string, fields, body, limit int64, outcome tool.Outcome) *to
 type arrival struct {
 	frame
 
-	// dropped says why the fields and body were not read. Its outcome is unknown.
+	// dropped says why the body was not read, nor the fields unless they are short. Its outcome is unknown.
 	dropped *tool.Error
 
 	// charge is what the receiver must release from the account.
@@ -119,8 +119,9 @@ func (r *frameReader) read(limit int64, account *account) (arrival, error) {
 		a.charge, a.dropped = account.admit(a.kind, int(fields+body))
 	}
 	if a.dropped != nil {
-		r.skip = fields + body
-		return a, nil
+		if r.skip, body = body, 0; fields > smallFrame {
+			r.skip, fields = r.skip+fields, 0
+		}
 	}
 	payload := make([]byte, fields+body)
 	if _, err := io.ReadFull(r.from, payload); err != nil {

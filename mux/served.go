@@ -106,7 +106,7 @@ func (c *served) newEvent(kind frameKind, method tool.Method, params json.RawMes
 // deliver writes the events after seen, and then the reply. It is called with Peer.mu
 // held, releases it while it writes or waits, and ends the goroutine's use of the call.
 func (c *served) deliver(s *stream, seen uint64) error {
-	p := c.peer
+	p := s.link.peer
 	defer p.ledger.leave(c)
 	write := func(f frame) error {
 		p.mu.Unlock()
