@@ -1,0 +1,133 @@
+// Bench measures meshlite beside other systems, in one run on one machine.
+//
+//	go run . [-quick] [-write] [SUITE...]
+//
+// Rivals take turns, and each figure is the median of its turns. Progress goes to
+// stderr, and Markdown tables to stdout.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"time"
+)
+
+// A suite is one group of measurements. Its file registers it.
+type suite struct {
+	name  string
+	about string // one line, which is also its heading in the docs
+	order int    // lower runs first
+
+	// onRequest leaves it out of a run that names no suite.
+	onRequest bool
+
+	run func(b *bench) error
+}
+
+var suites []suite
+
+func register(s suite) {
+	suites = append(suites, s)
+	slices.SortFunc(suites, func(a, b suite) int { return cmp.Or(a.order-b.order, cmp.Compare(a.name, b.name)) })
+}
+
+type options struct {
+	quick, write bool
+	rounds       int
+	turn         time.Duration
+}
+
+func main() {
+	if len(os.Args) > 2 && os.Args[1] == childCommand {
+		exit(runChild(os.Args[2], os.Args[3:]))
+	}
+	var o options
+	flag.BoolVar(&o.quick, "quick", false, "check that the suites work: one short round, and figures that mean little")
+	flag.BoolVar(&o.write, "write", false, "rewrite the suites' tables and charts in docs/performance.md")
+	flag.IntVar(&o.rounds, "rounds", 7, "turns that each rival takes")
+	flag.DurationVar(&o.turn, "turn", 300*time.Millisecond, "length of a turn")
+	flag.Usage = usage
+	flag.Parse()
+	if o.quick {
+		o.rounds, o.turn = 1, 50*time.Millisecond
+	}
+	chosen, err := choose(flag.Args())
+	if o.rounds < 1 || o.turn <= 0 {
+		err = errors.New("-rounds and -turn must be positive")
+	} else if o.quick && o.write {
+		err = errors.New("the figures of -quick are not fit for -write")
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(2)
+	}
+	exit(runAll(o, chosen))
+}
+
+func exit(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func usage() {
+	out := flag.CommandLine.Output()
+	fmt.Fprint(out, "Usage: go run . [FLAG...] [SUITE...]\n\nSuites (* runs only when named):\n")
+	for _, s := range suites {
+		name := s.name
+		if s.onRequest {
+			name += "*"
+		}
+		fmt.Fprintf(out, "  %-12s %s\n", name, s.about)
+	}
+	fmt.Fprint(out, "\nFlags:\n")
+	flag.PrintDefaults()
+}
+
+func choose(names []string) ([]suite, error) {
+	if len(names) == 0 {
+		return slices.DeleteFunc(slices.Clone(suites), func(s suite) bool { return s.onRequest }), nil
+	}
+	var chosen []suite
+	for _, name := range names {
+		i := slices.IndexFunc(suites, func(s suite) bool { return s.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no suite %q; flags go first, and -h lists the suites", name)
+		}
+		chosen = append(chosen, suites[i])
+	}
+	return chosen, nil
+}
+
+// runAll goes on after a suite fails. A missed target is reported, and is not a failure.
+func runAll(o options, chosen []suite) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	var failures []error
+	for i, s := range chosen {
+		if ctx.Err() != nil {
+			return errors.Join(append(failures, context.Cause(ctx))...)
+		}
+		fmt.Fprintf(os.Stderr, "[%d/%d] %s\n", i+1, len(chosen), s.about)
+		b := &bench{options: o, ctx: ctx, suite: s, began: time.Now()}
+		err := b.run()
+		if err == nil {
+			fmt.Printf("\n## %s\n\n%s\n", s.about, b.markdown())
+			if o.write {
+				err = b.writeDocs()
+			}
+		}
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
+		}
+	}
+	return errors.Join(failures...)
+}
