@@ -1,6 +1,153 @@
 package runtime
 
-// Auth says how HTTP clients prove who they are.
-type Auth struct{}
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
 
-func (Config) checkAuth() error { return nil }
+	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/runtime/internal/auth"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// OAuthMetadataPath is where OAuth clients look to learn which issuer gives tokens for a node.
+const OAuthMetadataPath = auth.MetadataPath
+
+// Auth says how HTTP clients prove who they are. With the zero value, and until a token
+// is created, the node serves direct requests from its own machine as [tool.Local].
+type Auth struct {
+	// Tokens are bearer tokens by name, beside those of [Node.CreateToken].
+	Tokens map[string]TokenHash `json:"tokens,omitempty"`
+
+	// OIDC accepts an issuer's JWTs, as "user:SUBJECT". The zero value accepts none.
+	OIDC OIDC `json:"oidc,omitzero"`
+
+	// Authenticate judges the requests that bring no such token. An error refuses the
+	// request with its text: as 503 if it is a [tool.Unavailable], and otherwise as 401.
+	// Nil refuses them all.
+	Authenticate func(*http.Request) (Principal, error) `json:"-"`
+}
+
+// A TokenHash stands for a bearer token in a configuration.
+type TokenHash struct {
+	// SHA256 is the hash of the token's text, in hexadecimal.
+	SHA256 string `json:"sha256"`
+	// Allow has patterns of the addresses that the token may use, beyond what rules allow it.
+	Allow []string `json:"allow,omitempty"`
+}
+
+// OIDC names an OpenID Connect issuer.
+type OIDC struct {
+	// Issuer is its https URL, exactly as its tokens have it.
+	Issuer string `json:"issuer,omitempty"`
+	// Audience must be among a token's. Empty means the endpoint's public URL.
+	Audience string `json:"audience,omitempty"`
+	// GroupsClaim is the claim, or a path such as "realm_access.roles", that lists a
+	// user's groups. Empty means "groups".
+	GroupsClaim string `json:"groupsClaim,omitempty"`
+	// Scopes must all have been granted to a token. Empty requires none.
+	Scopes []string `json:"scopes,omitempty"`
+}
+
+// A Principal is whom an HTTP request comes from.
+type Principal struct {
+	// Identity is what access rules match, such as "user:ann". It must not be empty.
+	Identity tool.Identity
+	// Groups are matched by "group:NAME" in access rules.
+	Groups []string
+	// Valid stops the principal's calls, streams and MCP sessions when it ends, so it
+	// must outlive the request. Nil never does.
+	Valid context.Context
+	// Expires ends the streams on which the principal listens for changes. Zero never does.
+	Expires time.Time
+}
+
+func (c Config) checkAuth() error {
+	var errs []error
+	for name, token := range sorted(c.Auth.Tokens) {
+		errs = append(errs, describe("auth.tokens."+name, access.CheckPatterns(token.Allow)))
+	}
+	return errors.Join(append(errs, c.gateConfig().Check())...)
+}
+
+func (c Config) gateConfig() auth.Config {
+	gate := auth.Config{PublicURL: c.PublicURL, Tokens: map[string]auth.Hashed{}}
+	for name, token := range c.Auth.Tokens {
+		gate.Tokens[name] = auth.Hashed{SHA256: token.SHA256, Allow: token.Allow}
+	}
+	if o := c.Auth.OIDC; o.Issuer != "" || o.Audience != "" || o.GroupsClaim != "" || len(o.Scopes) > 0 {
+		gate.Issuer = &auth.Issuer{URL: o.Issuer, Audience: o.Audience, GroupsClaim: o.GroupsClaim, Scopes: o.Scopes, Proxy: c.Proxy}
+	}
+	if own := c.Auth.Authenticate; own != nil {
+		gate.Authenticate = func(r *http.Request) (auth.Principal, error) {
+			who, err := own(r)
+			return auth.Principal(who), err
+		}
+	}
+	return gate
+}
+
+// authConfig is cfg's, but with the functions that New got.
+func (n *Node) authConfig(cfg Config) auth.Config {
+	cfg.Auth.Authenticate, cfg.Proxy = n.cfg.Auth.Authenticate, n.cfg.Proxy
+	return cfg.gateConfig()
+}
+
+func (n *Node) startAuth() (err error) {
+	if n.front.gate, err = auth.New(n.cfg.gateConfig(), n.shared, n.rules, n.log); err != nil {
+		return err
+	}
+	_ = n.front.gate.Load(n.ctx) // Run reports a failure and tries again; until then nobody is admitted
+	n.background.Go(func() { n.front.gate.Run(n.ctx) })
+	return nil
+}
+
+// CheckListen returns an error if address, a host and port, can be reached from other
+// machines while the node needs no credentials.
+func (n *Node) CheckListen(address string) error { return n.front.gate.CheckListen(address) }
+
+// TokenOptions describe a new token.
+type TokenOptions struct {
+	// Allow has patterns of the addresses that the token may use, beyond what rules allow it.
+	Allow []string `json:"allow,omitempty"`
+	// Lifetime is how long it is accepted. Zero means until it is revoked.
+	Lifetime time.Duration `json:"lifetime,omitempty"`
+}
+
+// CreateToken returns a new bearer token for the identity "token:NAME", and stores only its
+// hash. From then on the node's HTTP endpoint needs credentials, even if the token is revoked.
+func (n *Node) CreateToken(ctx context.Context, name string, options TokenOptions) (string, error) {
+	if err := access.CheckPatterns(options.Allow); err != nil {
+		return "", fmt.Errorf("token %q: %w", name, err)
+	}
+	return n.front.gate.Create(ctx, name, options.Allow, options.Lifetime)
+}
+
+// A Token describes a bearer token, without giving it away.
+type Token struct {
+	Name  string   `json:"name"`
+	Allow []string `json:"allow,omitempty"`
+	// Created is zero for a configured token, and Expires for one that does not.
+	Created time.Time `json:"created,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
+	// Configured says that it is in Auth.Tokens rather than the store.
+	Configured bool `json:"configured,omitempty"`
+}
+
+// Tokens lists the node's tokens by name.
+func (n *Node) Tokens(ctx context.Context) ([]Token, error) {
+	known, err := n.front.gate.Tokens(ctx)
+	tokens := make([]Token, len(known))
+	for i, token := range known {
+		tokens[i] = Token(token)
+	}
+	return tokens, err
+}
+
+// RevokeToken deletes a stored token, and stops its calls, streams and MCP sessions: at
+// once on this node, and on replicas as soon as the store tells them.
+func (n *Node) RevokeToken(ctx context.Context, name string) error {
+	return n.front.gate.Revoke(ctx, name)
+}

@@ -1,7 +1,159 @@
 package runtime
 
-type frontPart struct{}
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"runtime/debug"
+	"strings"
+	"sync/atomic"
 
-func (n *Node) startFront() error { return nil }
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-func (n *Node) reloadFront(Config) error { return nil }
+	"github.com/meshlite/meshlite/runtime/internal/auth"
+	"github.com/meshlite/meshlite/runtime/internal/front"
+	"github.com/meshlite/meshlite/tool"
+)
+
+type frontPart struct {
+	server *front.Server
+	gate   *auth.Gate
+	// views are what clients may ask to be shown, and expose names the default among them.
+	views  map[string]front.View
+	expose atomic.Pointer[string]
+}
+
+func (n *Node) startFront() error {
+	if err := n.startAuth(); err != nil {
+		return err
+	}
+	n.front.views = map[string]front.View{"all": newFullView(n.dispatch)}
+	n.front.expose.Store(&n.cfg.Expose)
+	n.front.server = front.New(front.Config{
+		View: n.view, Admit: n.front.gate.Admit, Version: moduleVersion(), Limits: n.limits, Budget: n.budget,
+	})
+	n.background.Go(n.drainFront)
+	n.onClose(func(ctx context.Context) error {
+		n.front.server.Close(ctx)
+		return nil
+	})
+	return nil
+}
+
+func (n *Node) reloadFront(cfg Config) error {
+	n.front.expose.Store(&cfg.Expose)
+	return n.front.gate.Configure(n.ctx, n.authConfig(cfg))
+}
+
+// drainFront lets go of listening clients as soon as the node begins to close.
+func (n *Node) drainFront() {
+	for changed := n.dispatch.OffersChanged(); !n.Draining(); changed = n.dispatch.OffersChanged() {
+		select {
+		case <-changed:
+		case <-n.ctx.Done():
+			return
+		}
+	}
+	n.front.server.Drain()
+}
+
+func (n *Node) view(expose string) (front.View, error) {
+	expose = cmp.Or(expose, *n.front.expose.Load(), "all")
+	if view, ok := n.front.views[expose]; ok {
+		return view, nil
+	}
+	return nil, fmt.Errorf("expose is %.40q, and this node has no such view of its tools", expose)
+}
+
+// moduleVersion returns the version of meshlite that the program was built with, or "".
+func moduleVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append(info.Deps, &info.Main) {
+			if module.Path == "github.com/meshlite/meshlite" {
+				return module.Version
+			}
+		}
+	}
+	return ""
+}
+
+// Handler returns the node's MCP endpoint: Streamable HTTP, for clients of both eras. Mount it
+// at any path, and if Auth.OIDC is set, also at [OAuthMetadataPath] and below. It sets its
+// own deadlines, so its [http.Server] should have no WriteTimeout. Close the node before
+// that server: running calls may need requests that bring their answers.
+func (n *Node) Handler() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, OAuthMetadataPath) {
+			n.front.gate.ServeMetadata(w, r)
+			return
+		}
+		n.front.server.ServeHTTP(w, r)
+	})
+}
+
+// StreamOptions say who is at the other end of a byte stream. Nothing is authenticated there.
+type StreamOptions struct {
+	// Identity is whom the client's calls are judged as. Empty means [tool.Local].
+	Identity tool.Identity `json:"identity,omitempty"`
+	// Groups are matched by "group:NAME" in access rules.
+	Groups []string `json:"groups,omitempty"`
+	// Dir is the client's working folder, for servers that start a child for each caller.
+	Dir string `json:"dir,omitempty"`
+	// Expose replaces Config.Expose for this client, unless it is empty.
+	Expose string `json:"expose,omitempty"`
+}
+
+// ServeStream serves one MCP client of either era, with a message to a line as on stdio.
+// It returns nil once r has ended or the node has closed, and every reply has been written.
+// If ctx ends or a write fails, it cancels the client's calls. A read or a write may
+// still be blocked when it returns, so close r and w afterwards.
+func (n *Node) ServeStream(ctx context.Context, r io.Reader, w io.Writer, options StreamOptions) error {
+	options.Identity = cmp.Or(options.Identity, tool.Local)
+	return n.front.server.ServeStream(ctx, r, w, front.StreamOptions(options))
+}
+
+// Transport connects go-sdk clients in this process to the node, as [tool.Program].
+// It can be used many times.
+func (n *Node) Transport() mcp.Transport {
+	return n.TransportFor(StreamOptions{Identity: tool.Program})
+}
+
+// TransportFor is [Node.Transport] for a client that is judged as options say.
+func (n *Node) TransportFor(options StreamOptions) mcp.Transport { return pipeTransport{n, options} }
+
+type pipeTransport struct {
+	node    *Node
+	options StreamOptions
+}
+
+// Connect starts a connection, which lasts until it or the node is closed.
+func (t pipeTransport) Connect(ctx context.Context) (mcp.Connection, error) {
+	if _, err := t.node.view(t.options.Expose); err != nil {
+		return nil, err
+	}
+	requests, toNode := io.Pipe()
+	fromNode, replies := io.Pipe()
+	serving, hangUp := context.WithCancel(context.Background())
+	go func() {
+		defer hangUp()
+		err := t.node.ServeStream(serving, requests, replies, t.options)
+		requests.CloseWithError(err)
+		replies.CloseWithError(err)
+	}()
+	pipes := &mcp.IOTransport{Reader: fromNode, Writer: hangUpWriter{toNode, hangUp}, MaxLineLength: -1}
+	return pipes.Connect(ctx)
+}
+
+// A hangUpWriter cancels the client's calls when it is closed: the client reads no more either.
+type hangUpWriter struct {
+	*io.PipeWriter
+	hangUp context.CancelFunc
+}
+
+// Close ends the connection.
+func (w hangUpWriter) Close() error {
+	w.hangUp()
+	return w.PipeWriter.Close()
+}

@@ -34,8 +34,8 @@ type Issuer struct {
 	GroupsClaim string
 	// Scopes must all have been granted to a token.
 	Scopes []string
-	// Transport reaches the issuer. Nil connects directly.
-	Transport http.RoundTripper
+	// Proxy chooses the proxy on the way to the issuer. Nil means none.
+	Proxy func(*http.Request) (*url.URL, error)
 }
 
 var errScope = errors.New("the token lacks a scope")
@@ -65,10 +65,7 @@ func newVerifier(issuer Issuer, public *url.URL) (*verifier, error) {
 		issuer.Audience = public.String()
 	}
 	issuer.GroupsClaim = cmp.Or(issuer.GroupsClaim, "groups")
-	transport := issuer.Transport
-	if transport == nil {
-		transport = &http.Transport{DisableKeepAlives: true}
-	}
+	transport := &http.Transport{Proxy: issuer.Proxy, DisableKeepAlives: true}
 	client := &http.Client{Timeout: issuerTimeout, Transport: &issuerTransport{transport, rate.NewLimiter(1, 10)}}
 	return &verifier{Issuer: issuer, client: client, lease: newLease()}, nil
 }

@@ -43,8 +43,8 @@ func (h Hashed) digest() (sum digest, ok bool) {
 func checkHashes(tokens map[string]Hashed) error {
 	names := make(map[digest]string, len(tokens))
 	for name, token := range tokens {
-		if err := checkToken(name, token.Allow); err != nil {
-			return err
+		if err := tool.CheckName(name); err != nil {
+			return fmt.Errorf("auth.tokens: %w", err)
 		}
 		sum, ok := token.digest()
 		if !ok {
@@ -58,19 +58,9 @@ func checkHashes(tokens map[string]Hashed) error {
 	return nil
 }
 
-func checkToken(name string, allow []string) error {
-	if err := tool.CheckName(name); err != nil {
-		return fmt.Errorf("token: %w", err)
-	}
-	if slices.Contains(allow, "") {
-		return tool.Errorf(tool.Invalid, tool.NotRun, "token %q: a pattern must not be empty", name)
-	}
-	return nil
-}
-
 // Create stores the hash of a new token, and returns the token. A lifetime of zero means for ever.
 func (g *Gate) Create(ctx context.Context, name string, allow []string, lifetime time.Duration) (string, error) {
-	if err := checkToken(name, allow); err != nil {
+	if err := tool.CheckName(name); err != nil {
 		return "", err
 	}
 	if lifetime < 0 {

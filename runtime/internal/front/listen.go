@@ -48,7 +48,7 @@ func (x *exchange) listen(ctx context.Context) (json.RawMessage, error) {
 	case x.server.draining.Err() != nil:
 		return nil, errStopping()
 	case !x.server.listens.take():
-		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%d clients are listening already (clients.sessions)", x.server.listens.limit)
+		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%d clients are listening already (limits.sessions)", x.server.listens.limit)
 	}
 	defer x.server.listens.release()
 	listening, stop := x.whileListening(ctx)

@@ -43,7 +43,7 @@ func (t *sessionTable) add(s *httpSession) *tool.Error {
 	case t.closed:
 		return errStopping()
 	case len(t.byID) >= t.limit && !t.evict():
-		return tool.Errorf(tool.Overloaded, tool.NotRun, "all %d MCP sessions are in use (clients.sessions)", t.limit)
+		return tool.Errorf(tool.Overloaded, tool.NotRun, "all %d MCP sessions are in use (limits.sessions)", t.limit)
 	}
 	if t.byID == nil {
 		t.byID = map[string]*httpSession{}
