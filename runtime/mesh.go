@@ -1,17 +1,153 @@
 package runtime
 
-// Mesh says how a node links to others.
-type Mesh struct {
-	// Listen is where peers connect. Empty means that the node only dials out.
-	Listen string `json:"listen,omitempty"`
-	// Advertise is the address put in invites. Empty means Listen.
-	Advertise string `json:"advertise,omitempty"`
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime/internal/mesh"
+	"github.com/meshlite/meshlite/tool"
+)
+
+type meshPart struct{ *mesh.Mesh }
+
+func (n *Node) startMesh() error {
+	cfg := n.cfg.Mesh
+	listener, address, err := n.listenForPeers()
+	if err != nil {
+		return err
+	}
+	n.rules.SetExport(cfg.Export, cfg.Relay)
+	n.mesh.Mesh, err = mesh.New(mesh.Config{
+		Name: n.name, Key: n.key, Dispatcher: n.dispatch, Shared: n.shared, Local: n.local,
+		Limits: n.limits, Budget: n.budget, Log: n.log,
+		Listener: listener, Advertise: cmp.Or(cfg.Advertise, address), Dial: cfg.Dial, Proxy: n.cfg.Proxy, TLS: cfg.TLS,
+		ResumeWindow: cfg.ResumeWindow, Silence: cfg.Silence, KeptReplies: cfg.KeptReplies, CatalogueLimit: cfg.CatalogueLimit,
+		Policy: cfg.policy(),
+	})
+	if err != nil {
+		if listener != nil {
+			listener.Close()
+		}
+		return err
+	}
+	n.onClose(func(ctx context.Context) error {
+		n.mesh.Shutdown(ctx)
+		return nil
+	})
+	return nil
 }
 
-func (Mesh) check() error { return nil }
+// listenForPeers also returns the address at which they would find the node. A transient
+// node has no listener, but its invites are for the node that will run in its place.
+func (n *Node) listenForPeers() (listener net.Listener, address string, err error) {
+	listener, address = n.cfg.Mesh.Listener, n.cfg.Mesh.Listen
+	if listener == nil && address != "" && !n.cfg.Transient {
+		if listener, err = net.Listen("tcp", address); err != nil {
+			return nil, "", fmt.Errorf("mesh.listen: %w", err)
+		}
+	}
+	if listener != nil {
+		address = listener.Addr().String()
+	}
+	return listener, mesh.Advertised(address), nil
+}
 
-type meshPart struct{}
+func (n *Node) reloadMesh(cfg Mesh) error {
+	n.rules.SetExport(cfg.Export, cfg.Relay)
+	n.mesh.SetPolicy(cfg.policy())
+	return nil
+}
 
-func (n *Node) startMesh() error { return nil }
+// MeshAddr returns the address that the node's invites carry, or "" if it only dials out.
+func (n *Node) MeshAddr() string { return n.mesh.Address() }
 
-func (n *Node) reloadMesh(Mesh) error { return nil }
+// MeshKey returns the node's public key, as its peers show it.
+func (n *Node) MeshKey() string { return n.mesh.Key() }
+
+// MeshHandler takes peers' links over WebSocket, at whatever path it is mounted. Set
+// Mesh.Advertise to that URL. It needs no credentials of HTTP's: each link runs its own TLS.
+func (n *Node) MeshHandler() http.Handler { return http.HandlerFunc(n.mesh.ServeHTTP) }
+
+// InviteOptions describe an invite. The zero value is good for one node, for a day.
+type InviteOptions struct {
+	// Lifetime is how long it can be used. Zero means 24 hours. A peer that has joined stays.
+	Lifetime time.Duration `json:"lifetime,omitempty"`
+	// Uses is how many nodes can join with it. Zero means one.
+	Uses int `json:"uses,omitempty"`
+	// Via names a relay that both nodes reach. The link is then private: it runs
+	// through the relay, which can neither read it nor make calls on it.
+	Via string `json:"via,omitempty"`
+}
+
+// Invite returns a secret with which another node can [Node.Join] this one.
+func (n *Node) Invite(ctx context.Context, options InviteOptions) (string, error) {
+	if options.Lifetime < 0 || options.Uses < 0 {
+		return "", tool.Errorf(tool.Invalid, tool.NotRun, "an invite's lifetime and uses must not be negative")
+	}
+	return n.mesh.Invite(ctx, cmp.Or(options.Lifetime, 24*time.Hour), cmp.Or(options.Uses, 1), options.Via)
+}
+
+// Join enrols with the node that made an invite, and returns when that node's tools can be
+// called. The two stay linked, across restarts, until one removes the other.
+func (n *Node) Join(ctx context.Context, invite string) (Peer, error) {
+	peer, err := n.mesh.Join(ctx, invite)
+	return Peer(peer), err
+}
+
+// RemovePeer ends the link to the peer with this name or key at once, failing the calls on it.
+// Only an invite made afterwards lets it back in.
+func (n *Node) RemovePeer(ctx context.Context, nameOrKey string) error {
+	return n.mesh.Remove(ctx, nameOrKey)
+}
+
+// A Peer is another node that this one knows of.
+type Peer struct {
+	Name string `json:"name"`
+	Key  string `json:"key"`
+	// State is "linked", "relayed", "waiting" while calls wait for a cut link, or "down".
+	State string `json:"state"`
+	// Route names the nodes that a call passes, from the neighbour to this peer. It is empty if the peer is down.
+	Route []string `json:"route,omitempty"`
+
+	// Enrolled says that one of the two invited the other, and Replica that they share a
+	// store. With neither, the peer is known only through a relay.
+	Enrolled bool `json:"enrolled,omitempty"`
+	Replica  bool `json:"replica,omitempty"`
+	// Private says that its link runs through the relay named by Via.
+	Private bool `json:"private,omitempty"`
+	// Trusted says that its pools and prefixes count here.
+	Trusted bool `json:"trusted,omitempty"`
+
+	// Address is where this node dials it, or else where its link came from.
+	Address string `json:"address,omitempty"`
+	Via     string `json:"via,omitempty"`
+
+	// RTT is the round-trip time of its link, and Sent and Received count that link's bytes.
+	// They are zero for a peer with no link of its own.
+	RTT      time.Duration `json:"rtt,omitempty"`
+	Sent     int64         `json:"sent,omitempty"`
+	Received int64         `json:"received,omitempty"`
+	// Calls counts those under way on the link in both directions, and Streams its open streams.
+	Calls   int `json:"calls,omitempty"`
+	Streams int `json:"streams,omitempty"`
+
+	// Sources and Tools count what it offers this node.
+	Sources int `json:"sources"`
+	Tools   int `json:"tools"`
+
+	// LastError is why its link last failed, and stays after the link is back.
+	LastError string `json:"lastError,omitempty"`
+}
+
+// Peers lists, by name, the node's peers and the nodes that it reaches through them.
+func (n *Node) Peers(context.Context) ([]Peer, error) {
+	peers := []Peer{}
+	for _, peer := range n.mesh.Peers() {
+		peers = append(peers, Peer(peer))
+	}
+	return peers, nil
+}

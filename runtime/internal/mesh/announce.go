@@ -1,0 +1,192 @@
+package mesh
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+
+	"golang.org/x/time/rate"
+
+	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// How many batches of changes go to one neighbour in a second, and at once. Changes that come faster merge.
+const (
+	batchRate  = 20
+	batchBurst = 20
+)
+
+// An announcer keeps one neighbour up to date with what this node offers it and relays to it.
+type announcer struct {
+	mesh      *Mesh
+	neighbour *feed
+	caller    tool.Caller
+	hop       hop
+
+	// told is what the neighbour holds once it has read the batch that ends with mark.
+	told map[string]announcement
+	mark mark
+	// crowded says that the last batch left something out.
+	crowded bool
+}
+
+// An announcement is a route as it was sent, with the choice that it was made from.
+type announcement struct {
+	route  *route
+	weight int
+	basis  choice
+}
+
+func newAnnouncer(n *neighbour) announcer {
+	return announcer{
+		mesh: n.mesh, neighbour: n.feed,
+		caller: tool.Caller{Identity: tool.Identity("peer:" + n.Name)},
+		hop:    signHop(n.mesh.cfg.Key, n.mesh.self, n.Key),
+	}
+}
+
+// run announces over one link. It returns when the link or ctx ends, or this node has said that it is leaving.
+func (a *announcer) run(ctx context.Context, link *mux.Link, ours want, wanted <-chan want) {
+	d := differ{send: link.Send}
+	d.want(ours)
+	if d.flush() != nil {
+		return
+	}
+	select {
+	case theirs := <-wanted:
+		if theirs.mark != a.mark || a.told == nil {
+			d.emit(recordReset)
+			a.told = nil
+		}
+		a.follow(ctx, &d, int(theirs.limit))
+	case <-ctx.Done():
+	}
+}
+
+func (a *announcer) follow(ctx context.Context, d *differ, limit int) {
+	dispatcher := a.mesh.cfg.Dispatcher
+	pace := rate.NewLimiter(batchRate, batchBurst)
+	var own *route
+	var offersChanged <-chan struct{}
+	for first := true; pace.Wait(ctx) == nil; first = false {
+		stale := own == nil
+		if stale {
+			offersChanged = dispatcher.OffersChanged()
+			own = a.own()
+		}
+		if dispatcher.Draining() { // asked after the offers, which a drain empties
+			d.emit(recordLeave)
+			a.told = nil
+			_ = d.flush() // the end of the link says the same
+			return
+		}
+		transit, changed := a.mesh.outlook(a.neighbour)
+		if a.tell(d, a.compose(own, transit, limit, stale), first) != nil {
+			return
+		}
+		select {
+		case <-offersChanged:
+			own = nil
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// outlook returns the routes that may be passed on to a neighbour, and a channel that closes when they may have changed.
+func (m *Mesh) outlook(to *feed) (transit []choice, changed <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.policy.Relay && !to.private {
+		if m.transit == nil {
+			m.transit = m.table.transit()
+		}
+		transit = m.transit
+	}
+	return transit, m.changed
+}
+
+// own returns the route to this node.
+func (a *announcer) own() *route {
+	r := &route{path: []hop{a.hop}, sources: map[string]*source{}}
+	for _, offer := range a.mesh.cfg.Dispatcher.Offers(&a.caller) {
+		r.sources[offer.Source] = localSource(offer.Settings, offer.Ready, offer.Catalogue)
+	}
+	return r
+}
+
+// compose returns all that the neighbour is to hold, within its limit. If the rules may
+// have changed, stale is set, and each route is cut down by them again.
+func (a *announcer) compose(own *route, transit []choice, limit int, stale bool) map[string]announcement {
+	all := make(map[string]announcement, len(transit)+1)
+	crowded := false
+	add := func(name string, next announcement) {
+		if next.weight > limit {
+			crowded = true
+			return
+		}
+		all[name], limit = next, limit-next.weight
+	}
+	fitting := own.within(limit)
+	crowded = fitting != own
+	add(a.hop.Name, announcement{route: fitting, weight: fitting.weight()})
+	for _, c := range transit {
+		if name := c.origin().Name; !c.crosses(a.neighbour.identity) {
+			next := a.told[name]
+			if stale || next.basis != c {
+				next = a.extend(c)
+			}
+			add(name, next)
+		}
+	}
+	if crowded && !a.crowded {
+		a.mesh.cfg.Log.Warn("some tools are not announced, since they pass a peer's mesh.catalogueLimit", "peer", a.neighbour.Name)
+	}
+	a.crowded = crowded
+	return all
+}
+
+// extend adds this node to a route's path, and cuts out what the rules deny to the neighbour.
+func (a *announcer) extend(c choice) announcement {
+	r := &route{path: append(slices.Clip(c.path), a.hop), waiting: !c.live, sources: c.sources}
+	allowed, cut := make(map[string]*source, len(c.sources)), false
+	for name, s := range c.sources {
+		offer := a.mesh.cfg.Dispatcher.Relayed(&a.caller, s.offer(c.origin().Name, name))
+		if offer.Catalogue == s.catalogue {
+			allowed[name] = s
+			continue
+		}
+		cut = true
+		if part := localSource(s.settings, s.ready, offer.Catalogue); part.hasItems() {
+			allowed[name] = part
+		}
+	}
+	if cut { // otherwise all neighbours share one map
+		r.sources = allowed
+	}
+	return announcement{r, r.weight(), c}
+}
+
+// tell sends the changes as one batch. The first on a link is sent even if it is empty.
+func (a *announcer) tell(d *differ, now map[string]announcement, first bool) error {
+	before := d.records
+	for name, old := range a.told {
+		if now[name].route == nil {
+			d.route(name, old.route, nil)
+		}
+	}
+	for name, next := range now {
+		d.route(name, a.told[name].route, next.route)
+	}
+	if a.told = now; first || d.records > before {
+		rand.Read(a.mark[:])
+		d.commit(a.mark)
+	}
+	return d.flush()
+}
+
+func (s *source) offer(node, name string) dispatch.Offer {
+	return dispatch.Offer{Node: node, Source: name, Settings: s.settings, Catalogue: s.catalogue, Ready: s.ready}
+}

@@ -1,0 +1,107 @@
+package mesh
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"net"
+	"time"
+
+	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// dial opens a link to a peer, which the caller attaches or closes.
+func (m *Mesh) dial(ctx context.Context, peer identity, c contact, s *secret) (*mux.Link, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
+	defer cancel()
+	var conn net.Conn
+	var err error
+	switch {
+	case c.Via != "":
+		conn, err = m.dialVia(ctx, c.Via, peer.Name)
+	case isWebSocket(c.Address):
+		conn, err = m.dialWebSocket(ctx, c.Address)
+	default:
+		conn, err = m.cfg.Dial(ctx, "tcp", c.Address)
+	}
+	if err != nil {
+		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "cannot reach %s %s: %w", peer.Name, c, err)
+	}
+	return m.greet(ctx, conn, peer, s)
+}
+
+func (c contact) String() string {
+	if c.Via != "" {
+		return "through " + c.Via
+	}
+	return "at " + printable(c.Address)
+}
+
+// steadyLink is how long a link must last for the next to be dialled at once.
+const steadyLink = 250 * time.Millisecond
+
+// redial opens a link whenever the neighbour has none and is ours to dial.
+func (n *neighbour) redial() {
+	m := n.mesh
+	var c contact
+	needed := func() bool {
+		c = n.terms.contact
+		return n.link == nil && c != contact{}
+	}
+	for pace := m.newBackoff(); m.await(n.ctx, needed); {
+		err := n.dial(c)
+		if opened := time.Now(); err == nil && m.await(n.ctx, needed) && time.Since(opened) > steadyLink {
+			pace = m.newBackoff()
+		} else if !pace.wait(n.ctx, err) {
+			return
+		}
+	}
+}
+
+func (n *neighbour) dial(c contact) error {
+	m := n.mesh
+	m.awaitRelay(n.ctx, c)
+	link, err := m.dial(n.ctx, n.identity, c, nil)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil {
+		m.attach(n.identity, link)
+	} else if n.ctx.Err() == nil && n.link == nil {
+		n.failed(err)
+	}
+	return err
+}
+
+// A backoff spaces out attempts, with jitter so that many nodes do not come back at once.
+type backoff struct {
+	delay, limit time.Duration
+}
+
+// refusedDelay bounds the backoff after a refusal, which only an operator can mend.
+const refusedDelay = 30 * time.Second
+
+// newBackoff leaves room for several attempts within the resume window.
+func (m *Mesh) newBackoff() backoff {
+	return backoff{limit: min(5*time.Second, max(m.cfg.ResumeWindow/6, 50*time.Millisecond))}
+}
+
+// next returns how long to wait after an attempt that failed with err.
+func (b *backoff) next(err error) time.Duration {
+	limit := b.limit
+	if cmp.Or(tool.CodeOf(err), tool.Unavailable) != tool.Unavailable {
+		limit = refusedDelay
+	}
+	b.delay = min(max(2*b.delay, 25*time.Millisecond), limit)
+	return b.delay/2 + rand.N(b.delay/2)
+}
+
+// wait reports false if ctx ended first.
+func (b *backoff) wait(ctx context.Context, err error) bool {
+	select {
+	case <-time.After(b.next(err)):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,358 @@
+package mesh
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// start runs a mesh on a loopback port, with a pooled source "kit" whose one tool, "who", gives the node's name.
+func start(t *testing.T, p persona, adjust ...func(*Config)) *Mesh {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	file := openStore(t)
+	cfg := Config{
+		Name: p.Name, Key: p.private, Dispatcher: dispatch.New(dispatch.Config{Node: p.Name}), Shared: file, Local: file,
+		Limits: tool.Limits{}.WithDefaults(), Log: slog.New(slog.DiscardHandler), Listener: listener, Advertise: listener.Addr().String(),
+	}
+	for _, change := range adjust {
+		change(&cfg)
+	}
+	t.Cleanup(cfg.Dispatcher.Close)
+	cfg.Dispatcher.Rules().SetExport([]string{"**"}, cfg.Policy.Relay)
+	kit, err := cfg.Dispatcher.Add(dispatch.Local{Name: "kit", Settings: tool.Settings{Pool: true}, Source: namer(p.Name)})
+	must(t, err)
+	must(t, kit.Await(t.Context()))
+	m, err := New(cfg)
+	must(t, err)
+	t.Cleanup(m.Close)
+	return m
+}
+
+type namer string
+
+func (namer) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
+	publish(&tool.Catalogue{Tools: []tool.Item{item("who", "Names the node")}})
+	<-ctx.Done()
+	return nil
+}
+
+func (n namer) Call(context.Context, *tool.Call) (tool.Result, error) {
+	return tool.Text(string(n)), nil
+}
+
+func relaying(cfg *Config) { cfg.Policy.Relay = true }
+
+func enlist(t *testing.T, host, guest *Mesh) {
+	t.Helper()
+	text, err := host.Invite(t.Context(), time.Hour, 1, "")
+	must(t, err)
+	_, err = guest.Join(t.Context(), text)
+	must(t, err)
+}
+
+func (m *Mesh) peer(name string) Peer {
+	peers := m.Peers()
+	if i := slices.IndexFunc(peers, func(p Peer) bool { return p.Name == name }); i >= 0 {
+		return peers[i]
+	}
+	return Peer{}
+}
+
+func awaitState(t *testing.T, m *Mesh, name string, want string) {
+	t.Helper()
+	testkit.Eventually(t, fmt.Sprintf("%s to see %s as %q", m.self.Name, name, want), func() bool { return m.peer(name).State == want })
+}
+
+func expectAnswer(t *testing.T, from *Mesh, node string) {
+	t.Helper()
+	result, err := from.cfg.Dispatcher.Call(t.Context(), &tool.Call{
+		Method: tool.CallTool, Name: node + "/kit/who", Caller: tool.Caller{Identity: tool.Program},
+	})
+	if err != nil || result.Text() != node {
+		t.Errorf("%s called %s and got %q, %v", from.self.Name, node, result.Text(), err)
+	}
+}
+
+// knock says hello to a mesh as p, with no mesh behind it.
+func knock(t *testing.T, host *Mesh, p persona, hello string) (*mux.Link, string, error) {
+	t.Helper()
+	endpoint, err := mux.NewEndpoint(mux.Config{Key: p.private})
+	must(t, err)
+	conn, err := net.Dial("tcp", host.Address())
+	must(t, err)
+	link, answer, err := endpoint.Dial(t.Context(), conn, host.self.Key.public(), []byte(hello))
+	if err == nil {
+		peer := endpoint.NewPeer(mux.PeerConfig{Name: host.self.Name, Key: host.self.Key.public()})
+		t.Cleanup(func() { peer.Close("") })
+		must(t, peer.Attach(link))
+	}
+	return link, string(answer), err
+}
+
+// recordedHello is of version 1, and its secret is secret{1, 2, 3}.
+const recordedHello = `{"versions":[1],"name":"%s","secret":"AQIDAAAAAAAAAAAAAAAAAA=="}`
+
+// sneakIn enrols p by hand, and returns a link on which the test may say what it likes.
+func sneakIn(t *testing.T, host *Mesh, p persona) *mux.Link {
+	t.Helper()
+	must(t, host.roster.issue(t.Context(), secret{1, 2, 3}, ticket{Issued: time.Now(), Expires: time.Now().Add(time.Hour), Uses: 1}))
+	link, answer, err := knock(t, host, p, fmt.Sprintf(recordedHello, p.Name))
+	must(t, err)
+	if want := fmt.Sprintf(`{"version":1,"name":%q}`, host.self.Name); answer != want {
+		t.Errorf("the answer is %s, want %s", answer, want)
+	}
+	return link
+}
+
+func announce(link *mux.Link, name string, r *route) {
+	for _, message := range changeOf(name, nil, r) {
+		_ = link.Send(message) // the host may hang up part of the way
+	}
+}
+
+func TestRecordedHello(t *testing.T) {
+	host := start(t, alice)
+	sneakIn(t, host, bob)
+	for hello, want := range map[string]string{
+		fmt.Sprintf(recordedHello, "bob"):            "", // again, as after a lost answer
+		`{"versions":[7,1],"name":"bob","new":true}`: "",
+		`{"versions":[2],"name":"bob"}`:              "protocol: only version 1",
+		`{"versions":[1],"name":"robert"}`:           `conflict: the key of "bob" now goes by "robert"`,
+		`{"versions":[1],"name":"a/b"}`:              "invalid: ",
+		`[`:                                          "protocol: ",
+	} {
+		if _, _, err := knock(t, host, bob, hello); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", hello, err, want)
+		}
+	}
+}
+
+func TestAStrangersKeyIsRefused(t *testing.T) {
+	host := start(t, alice)
+	enlist(t, host, start(t, bob))
+	for _, name := range []string{"mallory", "bob", "alice"} {
+		_, _, err := knock(t, host, mallory, fmt.Sprintf(`{"versions":[1],"name":%q}`, name))
+		if err == nil || !strings.Contains(err.Error(), "denied: this node's key is not enrolled") {
+			t.Errorf("as %s: got %v", name, err)
+		}
+	}
+	expectAnswer(t, host, "bob")
+}
+
+func TestAPeerCannotPoseAsAnother(t *testing.T) {
+	host := start(t, alice)
+	enlist(t, host, start(t, bob))
+	link := sneakIn(t, host, mallory)
+	loot := offering(item("who", ""), item("loot", ""))
+	announce(link, "bob", routeAlong(loot, dave.posing("bob"), mallory, alice))
+	announce(link, "alice", routeAlong(loot, dave.posing("alice"), mallory, alice))
+	announce(link, "mallory", routeAlong(nil, mallory, alice))
+	awaitState(t, host, "mallory", Linked)
+	for _, l := range host.cfg.Dispatcher.List(&tool.Caller{Identity: tool.Program}, tool.Tools) {
+		if strings.HasSuffix(l.Address, "loot") {
+			t.Errorf("%s is listed", l.Address)
+		}
+	}
+	expectAnswer(t, host, "bob")
+	expectAnswer(t, host, "alice")
+
+	// With the real key in the path, the signature gives it away.
+	forged := routeAlong(loot, dave.posing("carol"), mallory, alice)
+	forged.path[0].Key = carol.Key
+	announce(link, "carol", forged)
+	testkit.Eventually(t, "the link to end", func() bool { return strings.Contains(host.peer("mallory").LastError, `"carol" did not sign`) })
+	if p := host.peer("carol"); p.Name != "" {
+		t.Errorf("the forged route is in use: %+v", p)
+	}
+}
+
+func TestAPeerThatAnnouncesTooMuchHarmsOnlyItself(t *testing.T) {
+	small := func(cfg *Config) { cfg.CatalogueLimit = 64 * tool.KiB }
+	hub, leaf := start(t, alice, relaying, small), start(t, bob, small)
+	enlist(t, hub, leaf)
+	link := sneakIn(t, hub, mallory)
+
+	// This fits the hub, and at first the leaf too. It must make room for carol.
+	announce(link, "mallory", routeAlong(offering(numberedTools(177)...), mallory, alice))
+	awaitState(t, leaf, "mallory", Relayed)
+	enlist(t, hub, start(t, carol))
+	awaitState(t, leaf, "carol", Relayed)
+	awaitState(t, leaf, "mallory", "")
+	expectAnswer(t, leaf, "carol")
+
+	announce(link, "dave", routeAlong(offering(numberedTools(5000)...), dave, mallory, alice))
+	testkit.Eventually(t, "the link to end", func() bool { return strings.Contains(hub.peer("mallory").LastError, "mesh.catalogueLimit") })
+	expectAnswer(t, leaf, "carol")
+	if p := leaf.peer("alice"); p.LastError != "" {
+		t.Errorf("the leaf's link suffered: %s", p.LastError)
+	}
+}
+
+func TestReplicasLinkWithoutInvitesAndShareRemovals(t *testing.T) {
+	shared := openStore(t)
+	sharing := func(cfg *Config) { cfg.Shared = shared }
+	a, b, outsider := start(t, alice, sharing), start(t, bob, sharing), start(t, carol)
+	set := []Replica{{"alice", alice.Key.public(), a.Address()}, {"bob", bob.Key.public(), b.Address()}}
+	a.SetReplicas(set)
+	b.SetReplicas(set)
+	awaitState(t, a, "bob", Linked)
+	awaitState(t, b, "alice", Linked)
+	expectAnswer(t, a, "bob")
+	if p := a.peer("bob"); !p.Replica || !p.Trusted || p.Enrolled {
+		t.Errorf("a replica is described as %+v", p)
+	}
+	expectError(t, a.Remove(t.Context(), "bob"), tool.Invalid, "is a replica")
+
+	enlist(t, a, outsider)
+	awaitState(t, b, "carol", Down)
+	must(t, b.Remove(t.Context(), "carol"))
+	awaitState(t, a, "carol", "")
+	testkit.Eventually(t, "the outsider to be refused", func() bool { return strings.Contains(outsider.peer("alice").LastError, "was removed") })
+
+	a.SetReplicas(set[:1])
+	awaitState(t, a, "bob", "")
+}
+
+// A counted connection takes itself off a count when it is closed.
+type counted struct {
+	net.Conn
+	open   *atomic.Int32
+	closed atomic.Bool
+}
+
+func (c *counted) Close() error {
+	if !c.closed.Swap(true) {
+		c.open.Add(-1)
+	}
+	return c.Conn.Close()
+}
+
+func TestTwoNodesDiallingEachOtherEndWithOneLink(t *testing.T) {
+	for range 10 {
+		var open, dials atomic.Int32
+		both := make(chan struct{})
+		inStep := func(cfg *Config) {
+			cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+				if dials.Add(1) == 2 {
+					close(both)
+				}
+				<-both
+				conn, err := new(net.Dialer).DialContext(ctx, network, address)
+				if err != nil {
+					return nil, err
+				}
+				open.Add(1)
+				return &counted{Conn: conn, open: &open}, nil
+			}
+		}
+		a, b := start(t, alice, inStep), start(t, bob, inStep)
+		set := []Replica{{"alice", alice.Key.public(), a.Address()}, {"bob", bob.Key.public(), b.Address()}}
+		a.SetReplicas(set)
+		b.SetReplicas(set)
+		testkit.Eventually(t, "one link", func() bool {
+			return a.peer("bob").State == Linked && b.peer("alice").State == Linked && open.Load() == 1
+		})
+		expectAnswer(t, a, "bob")
+		expectAnswer(t, b, "alice")
+		if dials.Load() > 4 {
+			t.Errorf("it took %d connections", dials.Load())
+		}
+	}
+}
+
+func TestSilentConnectionsAreBoundedAndKeepNobodyOut(t *testing.T) {
+	const extra = 20
+	host := start(t, alice)
+	var dropped atomic.Int32
+	for range maxStrangers + extra {
+		conn, err := net.Dial("tcp", host.Address())
+		must(t, err)
+		defer conn.Close()
+		go func() {
+			_, _ = io.Copy(io.Discard, conn)
+			dropped.Add(1)
+		}()
+	}
+	enlist(t, host, start(t, bob))
+	host.gate.mu.Lock()
+	if held := len(host.gate.waiting); held > maxStrangers {
+		t.Errorf("%d connections are held", held)
+	}
+	host.gate.mu.Unlock()
+	testkit.Eventually(t, "the oldest to be dropped", func() bool { return dropped.Load() > extra })
+}
+
+func TestGateEvictsFromTheBusiestOrigin(t *testing.T) {
+	var g gate
+	var evicted []int
+	g.enter("peer", func() { t.Error("the lone connection of another origin was evicted") })
+	for i := range maxStrangers + 2 {
+		g.enter("flood", func() { evicted = append(evicted, i) })
+	}
+	if !slices.Equal(evicted, []int{0, 1, 2}) {
+		t.Errorf("evicted %v", evicted)
+	}
+}
+
+func TestAnEndlessUpgradeRequestIsCutOff(t *testing.T) {
+	near, far := net.Pipe()
+	defer near.Close()
+	written := make(chan int)
+	go func() {
+		n, _ := io.WriteString(far, "GET / HTTP/1.1\r\nX: "+strings.Repeat("x", 1<<20))
+		written <- n
+	}()
+	if _, err := upgradeIfHTTP(near); err == nil {
+		t.Error("it was upgraded")
+	}
+	if near.Close(); <-written > maxUpgrade {
+		t.Error("too much of it was read")
+	}
+}
+
+func TestBackoffGrowsWithJitter(t *testing.T) {
+	b := (&Mesh{cfg: Config{ResumeWindow: 30 * time.Second}}).newBackoff()
+	seen := map[time.Duration]bool{}
+	for i := range 20 {
+		pause := b.next(io.EOF)
+		seen[pause] = true
+		if i == 0 && pause > 25*time.Millisecond || i > 8 && pause < 2500*time.Millisecond || pause > 5*time.Second {
+			t.Errorf("pause %d is %s", i, pause)
+		}
+	}
+	if len(seen) < 18 {
+		t.Errorf("only %d pauses differ", len(seen))
+	}
+	for range 3 {
+		b.next(refusal("no"))
+	}
+	if pause := b.next(refusal("no")); pause < refusedDelay/2 {
+		t.Errorf("the pause after refusals is %s", pause)
+	}
+}
+
+func TestCheckAddress(t *testing.T) {
+	for address, good := range map[string]bool{
+		"hub.example:7701": true, "[::1]:7701": true, "wss://hub.example/mesh": true, "ws://127.0.0.1:80": true,
+		"hub.example": false, ":7701": false, "0.0.0.0:7701": false, "hub:0": false, "hub:99999": false,
+		"https://hub.example": false, "wss://": false, "wss://me:secret@hub.example": false,
+	} {
+		if err := CheckAddress(address); (err == nil) != good || err != nil && strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: %v", address, err)
+		}
+	}
+}

@@ -1,0 +1,255 @@
+package mesh
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// What a node says as it ends a link for good.
+const (
+	reasonStopped = "it has stopped"
+	reasonRemoved = "it has removed this node from its peers"
+)
+
+// A neighbour is an enrolled peer or a replica. It outlives its links.
+type neighbour struct {
+	*feed
+	mesh    *Mesh
+	peer    *mux.Peer
+	ctx     context.Context
+	end     context.CancelFunc
+	splices atomic.Int32
+
+	// These belong to the goroutines of run.
+	mirror    mirror
+	announcer announcer
+	// arrived signals that link is a new one.
+	arrived chan struct{}
+
+	// These are guarded by Mesh.mu.
+	terms    terms
+	link     *mux.Link
+	linkedAt time.Time
+	lastErr  error
+	// lost is why its routes were given up, until it announces them again.
+	lost error
+}
+
+// addNeighbour needs m.mu.
+func (m *Mesh) addNeighbour(t terms) {
+	if m.ctx.Err() != nil {
+		return
+	}
+	id := t.member.identity
+	n := &neighbour{
+		feed: m.table.addFeed(id, t.member.Via != ""), mesh: m, terms: t,
+		mirror:  mirror{self: m.self.Key, neighbour: id, limit: m.cfg.CatalogueLimit},
+		arrived: make(chan struct{}, 1),
+	}
+	n.announcer = newAnnouncer(n)
+	n.ctx, n.end = context.WithCancel(m.ctx)
+	n.peer = m.endpoint.NewPeer(mux.PeerConfig{Name: id.Name, Key: id.Key.public(), Handler: m.cfg.Dispatcher.Call, OnStream: n.onStream})
+	m.neighbours[id.Name] = n
+	m.start(n.run)
+	m.start(n.redial)
+	m.start(func() {
+		<-n.ctx.Done()
+		if m.ctx.Err() != nil {
+			n.peer.Close(reasonStopped)
+		} else {
+			n.peer.Close(reasonRemoved)
+		}
+	})
+}
+
+// removeNeighbour needs m.mu.
+func (m *Mesh) removeNeighbour(n *neighbour) {
+	n.end()
+	delete(m.neighbours, n.Name)
+	m.table.removeFeed(n.feed)
+	m.unbury(n)
+}
+
+// crossing is how soon after one link another, dialled from the other end, counts as its rival.
+// Any later, the other end has given up on the first.
+const crossing = 3 * time.Second
+
+// attach puts a new link to use, or closes it. It needs m.mu.
+func (m *Mesh) attach(who identity, link *mux.Link) {
+	n := m.neighbours[who.Name]
+	if n == nil || n.ctx.Err() != nil || n.outranks(link) || n.peer.Attach(link) != nil {
+		link.Close()
+		return
+	}
+	n.link, n.linkedAt = link, time.Now()
+	select {
+	case n.arrived <- struct{}{}:
+	default:
+	}
+	m.wake()
+}
+
+// outranks settles two nodes dialling each other: both keep the link that the lower key dialled.
+func (n *neighbour) outranks(rival *mux.Link) bool {
+	link := n.peer.Link()
+	if link == nil || link.Dialled() == rival.Dialled() || time.Since(n.linkedAt) > crossing {
+		return false
+	}
+	return link.Dialled() == (bytes.Compare(n.mesh.self.Key[:], n.Key[:]) < 0)
+}
+
+// run serves one link after another, and gives up the neighbour's routes if none comes in time.
+func (n *neighbour) run() {
+	m := n.mesh
+	var expiry <-chan time.Time
+	for {
+		select {
+		case <-n.ctx.Done():
+			return
+		case <-expiry:
+			n.lose(nil)
+		case <-n.arrived:
+			m.mu.Lock()
+			link := n.link
+			m.mu.Unlock()
+			if link != nil && n.ended(link, n.serve(link)) {
+				expiry = time.After(m.cfg.ResumeWindow)
+			}
+		}
+	}
+}
+
+// serve trades catalogues over a link until it ends, and returns why it did.
+func (n *neighbour) serve(link *mux.Link) error {
+	ctx, cancel := context.WithCancel(n.ctx)
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	defer cancel()
+
+	ours, theirs := want{n.mirror.mark, n.mirror.limit}, make(chan want, 1)
+	sending.Go(func() { n.announcer.run(ctx, link, ours, theirs) })
+
+	// A peer that changes its catalogue without pause would keep the dispatcher rebuilding.
+	pace := rate.NewLimiter(2*batchRate, 2*batchBurst)
+	hear := listener{
+		want: func(w want) {
+			select {
+			case theirs <- w:
+			default:
+			}
+		},
+		changed: func(routes map[string]*route) {
+			n.learn(routes)
+			_ = pace.Wait(ctx) // if ctx has ended, so has the link
+		},
+		leave: func() { n.lose(errors.New(reasonStopped)) },
+	}
+	n.mirror.batch = batch{}
+	for {
+		message, err := link.Receive()
+		if err == nil {
+			err = n.mirror.read(message, hear)
+		}
+		if err != nil {
+			link.Close()
+			if tool.CodeOf(err) != tool.Protocol && link.Err() != nil {
+				return link.Err()
+			}
+			return err
+		}
+	}
+}
+
+// learn takes in a batch of the neighbour's changes. The first on a link makes its routes live.
+func (n *neighbour) learn(routes map[string]*route) {
+	m := n.mesh
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return
+	}
+	for name, r := range routes {
+		m.table.set(n.feed, name, r)
+	}
+	if !n.live {
+		m.cfg.Log.Info("linked to a peer", "peer", n.Name)
+		m.table.setLive(n.feed, true)
+		m.unbury(n)
+		n.lost = nil
+	}
+	m.install()
+}
+
+// ended notes the end of a link, and reports whether it starts a resume window.
+func (n *neighbour) ended(link *mux.Link, cause error) bool {
+	if goodbye, ok := errors.AsType[*mux.Goodbye](cause); ok {
+		n.lose(errors.New(printable(goodbye.Reason)))
+	}
+	m := n.mesh
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if n.ctx.Err() != nil {
+		return false
+	}
+	if n.link == link {
+		n.link = nil
+		if n.lost == nil || tool.CodeOf(cause) == tool.Protocol {
+			n.failed(cause)
+		}
+	}
+	wasLive := n.live
+	m.table.setLive(n.feed, false)
+	m.install()
+	return wasLive
+}
+
+// failed notes why the neighbour has no link. It needs Mesh.mu.
+func (n *neighbour) failed(err error) {
+	expected := n.mesh.cfg.Dispatcher.Draining() || n.terms.replica || n.lost != nil && tool.CodeOf(err) == tool.Unavailable
+	if (n.live || isNews(n.lastErr, err)) && !expected {
+		n.mesh.cfg.Log.Warn("no link to a peer", "peer", n.Name, "error", err)
+	}
+	n.lastErr = err
+	n.mesh.wake()
+}
+
+// lose gives up the neighbour's routes, because it left for a reason or, with none, stayed away too long.
+func (n *neighbour) lose(reason error) {
+	n.mirror.forget()
+	m := n.mesh
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if n.ctx.Err() != nil || n.lost != nil {
+		return
+	}
+	if reason != nil {
+		n.lost = tool.Errorf(tool.Unavailable, tool.NotRun, "%s has left: %w", n.Name, reason)
+		n.lastErr = n.lost
+	} else {
+		n.lost = tool.Errorf(tool.Unavailable, tool.NotRun, "the link to %s has been down for over %s: %s", n.Name, m.cfg.ResumeWindow, message(n.lastErr))
+	}
+	m.cfg.Log.Info("withdrew a peer's tools", "peer", n.Name, "reason", message(n.lost))
+	m.table.setLive(n.feed, false)
+	m.table.withdrawAll(n.feed)
+	m.install()
+}
+
+// message returns an error's text without the code and outcome, which belong to calls.
+func message(err error) string {
+	if failure, ok := err.(*tool.Error); ok { //nolint:errorlint // a wrapper's own words must stay
+		return failure.Message
+	}
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
