@@ -1,10 +1,52 @@
 package runtime
 
-import "context"
+import (
+	"context"
+	"crypto/ed25519"
 
-type replicaPart struct{}
+	"github.com/meshlite/meshlite/runtime/internal/mesh"
+	"github.com/meshlite/meshlite/runtime/internal/replicas"
+	"github.com/meshlite/meshlite/runtime/internal/state"
+	"github.com/meshlite/meshlite/store"
+)
 
-func (n *Node) startReplicas() error { return nil }
+type replicaPart struct{ state *state.Spaces }
+
+// startReplicas registers the node in a shared store, and links it to the others there.
+func (n *Node) startReplicas() error {
+	shared, ok := n.shared.(store.Shared)
+	if !ok || n.cfg.Transient {
+		return nil
+	}
+	membership, err := replicas.Join(n.ctx, replicas.Config{
+		Store:   shared,
+		Runner:  n.runner,
+		Self:    replicas.Replica{Name: n.name, Key: n.key.Public().(ed25519.PublicKey), Address: n.MeshAddr()},
+		Changed: n.linkReplicas,
+		Log:     n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(func(context.Context) error {
+		membership.Leave()
+		return nil
+	})
+	return nil
+}
+
+func (n *Node) linkReplicas(live []replicas.Replica) {
+	set := make([]mesh.Replica, len(live))
+	for i, replica := range live {
+		set[i] = mesh.Replica(replica)
+	}
+	n.mesh.SetReplicas(set)
+}
 
 // alive reports whether the run of a node that runner names is still going.
-func (n *Node) alive(_ context.Context, runner string) (bool, error) { return runner == n.runner, nil }
+func (n *Node) alive(ctx context.Context, runner string) (bool, error) {
+	if shared, ok := n.shared.(store.Shared); ok && runner != n.runner {
+		return replicas.Alive(ctx, shared, runner)
+	}
+	return runner == n.runner, nil
+}

@@ -2,37 +2,128 @@ package runtime
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
 	"os"
-	"path/filepath"
+	"reflect"
 
+	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/store"
 )
 
-// Store says where the state that replicas share is kept.
-type Store struct {
-	// Etcd lists the cluster's endpoints. Empty keeps all state in the data folder.
-	Etcd []string `json:"etcd,omitempty"`
+// nodeKey is where a node's own file keeps the seed of its Ed25519 key.
+const nodeKey = "node/key"
+
+// Store says where the state that replicas share is kept. [store.Config] describes its fields.
+type Store store.Config
+
+func (s Store) check() error { return store.Config(s).Check() }
+
+func (s Store) differs(other Store) bool {
+	s.Connect, other.Connect = nil, nil
+	return !reflect.DeepEqual(s, other)
 }
 
-func (Store) check() error { return nil }
+// Backup writes a consistent copy of the node's store, which [store.Restore] reads, while
+// the node runs. It includes what is in etcd, and holds the node's key and other secrets.
+func (n *Node) Backup(ctx context.Context, w io.Writer) error {
+	shared, _ := n.shared.(store.Shared)
+	return n.local.Backup(ctx, w, shared)
+}
 
-func (Store) differs(Store) bool { return false }
-
-// openStore sets n.dataDir, n.local, n.shared and n.key.
+// openStore sets n.dataDir, n.local, n.key, n.shared and n.replicas.state.
 func (n *Node) openStore() (err error) {
+	if err := n.openDataDir(); err != nil {
+		return fmt.Errorf("data folder: %w", err)
+	}
+	if n.local, err = store.Open(store.Path(n.dataDir)); err != nil {
+		return err
+	}
+	n.onClose(func(context.Context) error { return n.local.Close() })
+	if err := n.loadKey(); err != nil {
+		return err
+	}
+	if err := n.openShared(); err != nil {
+		return err
+	}
+	n.replicas.state = state.New(n.shared, n.limits.PluginState)
+	n.onClose(n.replicas.state.Close)
+	return nil
+}
+
+func (n *Node) openDataDir() (err error) {
 	if n.dataDir = n.cfg.DataDir; n.dataDir == "" {
-		if n.dataDir, err = os.MkdirTemp("", "meshlite-"); err != nil {
-			return err
+		if n.dataDir, err = os.MkdirTemp("", "meshlite-"); err == nil {
+			n.onClose(func(context.Context) error { return os.RemoveAll(n.dataDir) })
 		}
-		n.onClose(func(context.Context) error { return os.RemoveAll(n.dataDir) })
+		return err
 	}
 	if err := os.MkdirAll(n.dataDir, 0o700); err != nil {
 		return err
 	}
-	if n.local, err = store.Open(filepath.Join(n.dataDir, "meshlite.db")); err != nil {
+	info, err := os.Stat(n.dataDir)
+	if err != nil || info.Mode().Perm()&0o077 == 0 {
 		return err
 	}
-	n.shared = n.local
-	n.onClose(func(context.Context) error { return n.local.Close() })
+	// A sticky folder, such as /tmp, is everybody's. A mounted volume may not be ours to change.
+	if info.Mode()&fs.ModeSticky != 0 || os.Chmod(n.dataDir, 0o700) != nil {
+		n.log.Warn("other users can enter the data folder: give the node one of its own", "folder", n.dataDir)
+	}
 	return nil
+}
+
+// loadKey makes the key at the first start. Nobody else can write to the file meanwhile.
+func (n *Node) loadKey() error {
+	entry, err := n.local.Get(n.ctx, nodeKey)
+	if err == nil && entry.Version == 0 {
+		entry.Value = make([]byte, ed25519.SeedSize)
+		rand.Read(entry.Value)
+		_, err = n.local.Apply(n.ctx, store.Batch{Put: []store.Put{{Key: nodeKey, Value: entry.Value}}})
+	}
+	if err != nil {
+		return err
+	}
+	if len(entry.Value) != ed25519.SeedSize {
+		return fmt.Errorf("the store %s %w: the node's key has the wrong length", store.Path(n.dataDir), store.ErrDamaged)
+	}
+	n.key = ed25519.NewKeyFromSeed(entry.Value)
+	return nil
+}
+
+func (n *Node) openShared() error {
+	n.shared = n.local
+	shared, err := store.Config(n.cfg.Store).Open(n.ctx)
+	if shared == nil {
+		return err
+	}
+	n.shared = shared
+	n.onClose(func(context.Context) error { return shared.Close() })
+	mark, err := shared.Get(n.ctx, store.RestoringKey)
+	if mark.Version != 0 {
+		return errors.New("a restore into etcd has not finished: wait for it, or run it again with --force")
+	}
+	return err
+}
+
+// pluginState returns a plugin's state, which outlives the plugin.
+func (n *Node) pluginState(name string) plugins.State { return pluginSpace{n.replicas.state.Space(name)} }
+
+func (n *Node) erasePluginState(ctx context.Context, name string) error {
+	return n.replicas.state.Space(name).Erase(ctx)
+}
+
+// pluginSpace fits a space to the interface that package plugins declares.
+type pluginSpace struct{ *state.Space }
+
+func (s pluginSpace) Begin(ctx context.Context) (plugins.Transaction, error) {
+	tx, err := s.Space.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return tx, nil
 }

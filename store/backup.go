@@ -17,7 +17,7 @@ import (
 
 // sharedPrefixes start the keys that replicas keep in their shared store. All other keys
 // stay in each node's file.
-var sharedPrefixes = []string{"auth/", "invite/", "key/", "peer/", "state/", "task/", "token/"}
+var sharedPrefixes = []string{"auth/", "invite/", "key/", "peer/", "secret/", "state/", "task/", "token/"}
 
 func isShared(key string) bool {
 	return slices.ContainsFunc(sharedPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
@@ -32,7 +32,11 @@ func (f *File) Backup(ctx context.Context, w io.Writer, shared Shared) error {
 	if shared != nil {
 		sources = []entries{withoutShared(snapshot(f.db)), shared.Snapshot(ctx)}
 	}
-	fresh, err := build(ctx, f.path, sources...)
+	var fresh string
+	err := f.use(func() (err error) {
+		fresh, err = build(ctx, f.path, sources...)
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("back up the store %s: %w", f.path, err)
 	}
@@ -129,7 +133,7 @@ func fill(data *bolt.Bucket, chunk []Entry) error {
 	last := data.Sequence()
 	for _, entry := range chunk {
 		key := []byte(entry.Key)
-		if err := data.Put(key, newRecord(key, entry.Value, entry.Version)); err != nil {
+		if err := setRecord(data, key, newRecord(key, entry.Value, entry.Version)); err != nil {
 			return err
 		}
 		last = max(last, entry.Version)

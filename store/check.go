@@ -111,13 +111,18 @@ func checkRecords(tx *bolt.Tx) (report Report, err error) {
 	if data == nil {
 		return report, damaged("its data is missing")
 	}
+	var sum uint64
 	err = data.ForEach(func(key, record []byte) error {
 		if recordVersion(record) > data.Sequence() {
 			return damaged("the version of %.80q was never given out", key)
 		}
+		sum += recordChecksum(record)
 		report.Keys++
 		report.Data += tool.Size(len(key) + len(record) - valueOffset)
 		return checkRecord(key, record)
 	})
+	if err == nil && sum != meta.Sequence() {
+		err = damaged("some of its keys are missing")
+	}
 	return report, err
 }

@@ -105,7 +105,7 @@ func (f *File) commit(group []*request) *tool.Error {
 	f.committing.Lock()
 	defer f.committing.Unlock()
 	var id int
-	err := guarded(func() error {
+	err := f.use(func() error {
 		return f.db.Update(func(tx *bolt.Tx) error {
 			id = tx.ID()
 			return applyGroup(tx.Bucket(dataBucket), group)
@@ -123,7 +123,7 @@ func (f *File) commit(group []*request) *tool.Error {
 // outcome says whether a transaction that failed may have reached the file all the same.
 func (f *File) outcome(id int) tool.Outcome {
 	outcome := tool.Unknown
-	_ = guarded(func() error {
+	_ = f.use(func() error {
 		return f.db.View(func(tx *bolt.Tx) error {
 			if tx.ID() < id {
 				outcome = tool.NotRun
@@ -166,12 +166,12 @@ func (r *request) write(data *bolt.Bucket) (err error) {
 	}
 	for _, put := range r.Put {
 		key := []byte(put.Key)
-		if err := data.Put(key, newRecord(key, put.Value, r.version)); err != nil {
+		if err := setRecord(data, key, newRecord(key, put.Value, r.version)); err != nil {
 			return err
 		}
 	}
 	for _, key := range r.Delete {
-		if err := data.Delete([]byte(key)); err != nil {
+		if err := setRecord(data, []byte(key), nil); err != nil {
 			return err
 		}
 	}

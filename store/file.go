@@ -14,6 +14,10 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
+// growthStep is the spare room that a growing file takes. Each step costs a sync, and
+// bbolt's own 16 MiB would make a small write need that much room.
+const growthStep = 256 << 10
+
 // A File is a [Store] in one bbolt file, which one process holds at a time.
 type File struct {
 	path     string
@@ -30,6 +34,9 @@ type File struct {
 	// one newer than synced therefore waits for committing.
 	committing sync.RWMutex
 	synced     atomic.Int64
+
+	// fault is set once bbolt has panicked. It may have kept a mutex, so it is left alone.
+	fault atomic.Pointer[error]
 }
 
 // Open opens the store at path, and creates it if there is no file. It reads the whole
@@ -48,11 +55,12 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, fileError(path, err)
 	}
+	db.AllocSize = growthStep
 	f := &File{path: path, db: db, requests: make(chan *request), closing: make(chan struct{})}
 	f.close = sync.OnceValue(func() error {
 		close(f.closing)
 		f.writer.Wait()
-		return fileError(path, db.Close())
+		return fileError(path, f.use(db.Close))
 	})
 	f.writer.Go(f.writeLoop)
 	return f, nil
@@ -105,8 +113,8 @@ func (f *File) Watch(ctx context.Context, prefix string) <-chan struct{} {
 // Size returns the bytes that the file takes up, free pages included, or 0 if it is closed.
 func (f *File) Size() tool.Size {
 	var size int64
-	_ = f.db.View(func(tx *bolt.Tx) error {
-		size = tx.Size()
+	_ = f.view(context.Background(), func(data *bolt.Bucket) error {
+		size = data.Tx().Size()
 		return nil
 	})
 	return tool.Size(size)
@@ -118,7 +126,7 @@ func (f *File) view(ctx context.Context, read func(data *bolt.Bucket) error) err
 		return tool.Interrupted(ctx, tool.NotRun)
 	}
 	var seen int
-	err := guarded(func() error {
+	err := f.use(func() error {
 		return f.db.View(func(tx *bolt.Tx) error {
 			seen = tx.ID()
 			return read(tx.Bucket(dataBucket))
@@ -129,4 +137,21 @@ func (f *File) view(ctx context.Context, read func(data *bolt.Bucket) error) err
 		defer f.committing.RUnlock()
 	}
 	return fileError(f.path, err)
+}
+
+// use runs code that calls bbolt.
+func (f *File) use(run func() error) error {
+	if fault := f.fault.Load(); fault != nil {
+		return *fault
+	}
+	returned := false
+	err := guarded(func() error {
+		err := run()
+		returned = true
+		return err
+	})
+	if !returned {
+		f.fault.Store(new(err))
+	}
+	return err
 }

@@ -14,8 +14,9 @@ import (
 // Format is the version of the layout of keys and values that this program reads and writes.
 const Format = 1
 
-// A file has two buckets. One holds the format, in decimal. The other holds a record for
-// each key, and its sequence number is the last version given out.
+// A file has two buckets. The data bucket holds a record for each key, and its sequence
+// number is the last version given out. The other holds the format, in decimal, and its
+// sequence number is the sum of the records' checksums, which shows if any has gone missing.
 var (
 	metaBucket = []byte("meshlite")
 	formatKey  = []byte("format")
@@ -66,10 +67,30 @@ func newRecord(key, value []byte, version uint64) []byte {
 }
 
 func checkRecord(key, record []byte) error {
-	if len(record) < valueOffset || binary.BigEndian.Uint32(record) != checksum(key, record) {
+	if len(record) < valueOffset || recordChecksum(record) != uint64(checksum(key, record)) {
 		return damaged("the value of %.80q fails its checksum", key)
 	}
 	return nil
+}
+
+// setRecord replaces a key's record, or deletes it if record is nil.
+func setRecord(data *bolt.Bucket, key, record []byte) error {
+	meta := data.Tx().Bucket(metaBucket)
+	if err := meta.SetSequence(meta.Sequence() - recordChecksum(data.Get(key)) + recordChecksum(record)); err != nil {
+		return err
+	}
+	if record == nil {
+		return data.Delete(key)
+	}
+	return data.Put(key, record)
+}
+
+// recordChecksum returns 0 for an absent record.
+func recordChecksum(record []byte) uint64 {
+	if len(record) < valueOffset {
+		return 0
+	}
+	return uint64(binary.BigEndian.Uint32(record))
 }
 
 // recordVersion returns 0 for an absent record.

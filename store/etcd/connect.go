@@ -2,7 +2,7 @@
 // imports it links etcd's client:
 //
 //	node, err := runtime.New(runtime.Config{
-//		Store: store.Config{Etcd: []string{"127.0.0.1:2379"}, Connect: etcd.Connect},
+//		Store: runtime.Store{Etcd: []string{"127.0.0.1:2379"}, Connect: etcd.Connect},
 //	})
 package etcd
 
@@ -11,7 +11,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -45,12 +44,12 @@ func Connect(ctx context.Context, cfg store.Config) (store.Shared, error) {
 	cfg.Lease = cmp.Or(cfg.Lease, defaultLease)
 	settings, err := clientSettings(cfg)
 	if err != nil {
-		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "store: %w", err)
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)
 	}
 	name := "etcd at " + strings.Join(cfg.Etcd, ", ")
 	client, err := clientv3.New(settings)
 	if err != nil {
-		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "cannot log in to %s as %q: %w", name, cfg.Username, err)
+		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "cannot log in to %s: %w", name, err)
 	}
 	s := &cluster{client: client, name: name, root: cfg.Prefix + "data/", timeout: cfg.Timeout, lease: cfg.Lease}
 	s.ctx, s.stop = context.WithCancel(context.Background())
@@ -62,15 +61,8 @@ func Connect(ctx context.Context, cfg store.Config) (store.Shared, error) {
 }
 
 func clientSettings(cfg store.Config) (clientv3.Config, error) {
-	switch {
-	case len(cfg.Etcd) == 0 || slices.Contains(cfg.Etcd, ""):
-		return clientv3.Config{}, errors.New(`"etcd" needs the address of a member, such as 127.0.0.1:2379`)
-	case slices.ContainsFunc(cfg.Etcd, func(address string) bool { return strings.Contains(address, "@") }):
-		return clientv3.Config{}, errors.New(`an address in "etcd" cannot carry credentials: use "username" and "password"`)
-	case (cfg.Username == "") != (cfg.Password == ""):
-		return clientv3.Config{}, errors.New(`"username" and "password" go together`)
-	case cfg.Timeout < 0 || cfg.Lease < 0:
-		return clientv3.Config{}, errors.New(`"timeout" and "lease" cannot be negative`)
+	if err := cfg.Check(); err != nil {
+		return clientv3.Config{}, err
 	}
 	secure, err := tlsSettings(cfg)
 	// gRPC's own backoff grows to two minutes, long after a member is back.
@@ -94,22 +86,15 @@ func clientSettings(cfg store.Config) (clientv3.Config, error) {
 
 // tlsSettings returns nil for plain connections.
 func tlsSettings(cfg store.Config) (*tls.Config, error) {
-	uses := func(scheme string) bool {
-		return slices.ContainsFunc(cfg.Etcd, func(address string) bool { return strings.HasPrefix(address, scheme) })
-	}
-	switch {
-	case cfg.CA+cfg.Cert+cfg.Key == "" && !uses("https://"):
+	secure := func(address string) bool { return strings.HasPrefix(address, "https://") }
+	if cfg.CA+cfg.Cert == "" && !slices.ContainsFunc(cfg.Etcd, secure) {
 		return nil, nil
-	case uses("http://"):
-		return nil, errors.New(`an http:// address in "etcd" would bypass TLS`)
-	case (cfg.Cert == "") != (cfg.Key == ""):
-		return nil, errors.New(`"cert" and "key" go together`)
 	}
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if cfg.CA != "" {
 		text, err := os.ReadFile(cfg.CA)
 		if err != nil {
-			return nil, fmt.Errorf(`read "ca": %w`, err)
+			return nil, fmt.Errorf("read store.ca: %w", err)
 		}
 		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM(text) {
 			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.CA)
@@ -118,7 +103,7 @@ func tlsSettings(cfg store.Config) (*tls.Config, error) {
 	if cfg.Cert != "" {
 		pair, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key)
 		if err != nil {
-			return nil, fmt.Errorf(`read "cert" and "key": %w`, err)
+			return nil, fmt.Errorf("read store.cert and store.key: %w", err)
 		}
 		settings.Certificates = []tls.Certificate{pair}
 	}

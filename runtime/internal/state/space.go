@@ -13,16 +13,13 @@ package state
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"sync"
-	"time"
 
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
-
-// closePatience bounds Close's wait for transactions that are still open.
-const closePatience = 5 * time.Second
 
 // Spaces holds the state of all of a node's plugins.
 type Spaces struct {
@@ -52,20 +49,23 @@ func (all *Spaces) Space(plugin string) *Space {
 	return all.byName[plugin]
 }
 
-// Close refuses new transactions, finishes the queued commits, and gives up the
-// distributed locks. It leaves the store open.
-func (all *Spaces) Close() {
+// Close refuses new transactions, waits for the open ones and the queued commits until
+// ctx ends, and gives up the distributed locks. It leaves the store open.
+func (all *Spaces) Close(ctx context.Context) error {
 	all.stop(tool.Errorf(tool.Unavailable, tool.NotRun, "the node has closed its plugin state"))
-	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
-	defer cancel()
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, s := range all.byName {
-		if s.acquire(ctx) == nil {
-			_ = s.retire(ctx) // out of patience, the lock lapses by itself
+		err := s.acquire(ctx)
+		if err == nil {
+			err = s.retire(ctx)
 			s.release()
 		}
+		if err != nil {
+			return fmt.Errorf("close the state of the plugin %s: %w", s.name, err)
+		}
 	}
+	return nil
 }
 
 // A Space is one plugin's state. It is safe for concurrent use.
