@@ -1,0 +1,77 @@
+package replicas_test
+
+import (
+	"crypto/ed25519"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime/internal/replicas"
+	"github.com/meshlite/meshlite/store"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A member's address is its runner, to show which registration is seen.
+type member struct {
+	*replicas.Membership
+	seen atomic.Value
+}
+
+func join(t *testing.T, shared store.Shared, name, runner string) *member {
+	m := &member{}
+	var err error
+	m.Membership, err = replicas.Join(t.Context(), replicas.Config{
+		Store:  shared,
+		Runner: runner,
+		Self:   replicas.Replica{Name: name, Key: make([]byte, ed25519.PublicKeySize), Address: runner},
+		Log:    slog.New(slog.DiscardHandler),
+		Changed: func(live []replicas.Replica) {
+			var runners []string
+			for _, replica := range live {
+				runners = append(runners, replica.Address)
+			}
+			m.seen.Store(strings.Join(runners, " "))
+		},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(m.Leave)
+	return m
+}
+
+func (m *member) await(t *testing.T, runners string) {
+	t.Helper()
+	testkit.Eventually(t, "the replicas to be "+runners, func() bool { return m.seen.Load() == runners })
+}
+
+func TestReplicasComeAndGo(t *testing.T) {
+	shared := &storetest.Shared{Store: storetest.File(t)}
+	alive := func(runner string) bool {
+		alive, err := replicas.Alive(t.Context(), shared, runner)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return alive
+	}
+	storetest.Put(t, shared, store.ReplicaPrefix+"junk", `{"name": "short", "key": "AA=="}`)
+	a, b := join(t, shared, "a", "a1"), join(t, shared, "b", "b1")
+	a.await(t, "a1 b1")
+	b.await(t, "a1 b1")
+
+	join(t, shared, "b", "b0") // a restart, while the old lease lasts
+	a.await(t, "a1 b0")
+	b.Leave()
+	if alive("b1") || !alive("b0") {
+		t.Errorf("alive: b1 %t, b0 %t", alive("b1"), alive("b0"))
+	}
+
+	shared.Expire(store.ReplicaPrefix + "a1")
+	testkit.Eventually(t, "a lapsed replica to register again", func() bool { return alive("a1") })
+}

@@ -1,0 +1,138 @@
+package state_test
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/runtime/internal/state"
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func newSpaces(t *testing.T, s store.Store, quota tool.Size) *state.Spaces {
+	all := state.New(s, quota)
+	t.Cleanup(func() { must(t, all.Close(context.Background())) })
+	return all
+}
+
+func newSpace(t *testing.T, s store.Store) *state.Space { return newSpaces(t, s, tool.GiB).Space("p") }
+
+func newShared(t *testing.T) *storetest.Shared { return &storetest.Shared{Store: storetest.File(t)} }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// wantFailure also checks the outcome, which must never let a call run again.
+func wantFailure(t *testing.T, err error, code tool.Code, says string) {
+	t.Helper()
+	failure, ok := errors.AsType[*tool.Error](err)
+	if !ok || failure.Code != code || failure.Outcome != tool.Unknown || !strings.Contains(failure.Message, says) {
+		t.Errorf("got the error %v, want %s and unknown, saying %q", err, code, says)
+	}
+}
+
+// begin starts a transaction that sets each key to the value after it.
+func begin(t *testing.T, space *state.Space, keysAndValues ...string) *state.Tx {
+	t.Helper()
+	tx, err := space.Begin(t.Context())
+	must(t, err)
+	for i := 0; i < len(keysAndValues); i += 2 {
+		must(t, tx.Put(t.Context(), keysAndValues[i], []byte(keysAndValues[i+1])))
+	}
+	return tx
+}
+
+func get(t *testing.T, tx *state.Tx, key string) string {
+	t.Helper()
+	value, _, err := tx.Get(t.Context(), key)
+	must(t, err)
+	return string(value)
+}
+
+// content lists a space as "key=value key=value".
+func content(t *testing.T, space *state.Space) string {
+	t.Helper()
+	tx := begin(t, space)
+	pairs := scan(t, tx, "", "", -1)
+	must(t, tx.Commit(t.Context()))
+	return strings.Join(pairs, " ")
+}
+
+func scan(t *testing.T, tx *state.Tx, prefix, after string, limit int) (pairs []string) {
+	t.Helper()
+	must(t, tx.Scan(t.Context(), prefix, after, func(key string, value []byte) bool {
+		pairs = append(pairs, key+"="+string(value))
+		return len(pairs) != limit
+	}))
+	return pairs
+}
+
+// later runs a step that may block, and returns where its error will be.
+func later(step func(context.Context) error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- step(context.Background()) }()
+	return result
+}
+
+func increment(ctx context.Context, space *state.Space) error {
+	tx, err := space.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	value, _, err := tx.Get(ctx, "n")
+	if err == nil {
+		n, _ := strconv.Atoi(string(value))
+		err = tx.Put(ctx, "n", []byte(strconv.Itoa(n+1)))
+	}
+	if err != nil {
+		return errors.Join(err, tx.Rollback(ctx))
+	}
+	return tx.Commit(ctx)
+}
+
+// hooked is a store whose batches pass through a test's function.
+type hooked struct {
+	store.Store
+	hook func(batch store.Batch, apply func() error) error
+}
+
+func (h hooked) Apply(ctx context.Context, batch store.Batch) (version uint64, err error) {
+	err = h.hook(batch, func() (err error) {
+		version, err = h.Store.Apply(ctx, batch)
+		return err
+	})
+	return version, err
+}
+
+// A slowDisk holds each batch until the test gives its verdict, or lets all through.
+type slowDisk struct {
+	hooked
+	arrived chan store.Batch
+	verdict chan error
+}
+
+func newSlowDisk(s store.Store) *slowDisk {
+	d := &slowDisk{arrived: make(chan store.Batch, 1000), verdict: make(chan error)}
+	d.hooked = hooked{s, func(batch store.Batch, apply func() error) error {
+		d.arrived <- batch
+		if err := <-d.verdict; err != nil {
+			return err
+		}
+		return apply()
+	}}
+	return d
+}
+
+func (d *slowDisk) open() { close(d.verdict) }

@@ -1,0 +1,174 @@
+package state_test
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/runtime/internal/state"
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// withSlowDisk runs a test in a bubble, where it can tell that a call is blocked. The first
+// commit, which sets "first", has reached the disk and waits for its verdict.
+func withSlowDisk(t *testing.T, test func(t *testing.T, disk *slowDisk, space *state.Space, first <-chan error)) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := newSlowDisk(storetest.File(t))
+		space := newSpace(t, disk)
+		first := later(begin(t, space, "first", "1").Commit)
+		<-disk.arrived
+		test(t, disk, space, first)
+	})
+}
+
+func wantBlocked(t *testing.T, what string, result <-chan error) {
+	t.Helper()
+	if synctest.Wait(); len(result) > 0 {
+		t.Errorf("%s did not wait", what)
+	}
+}
+
+func TestWaitingCommitsShareOneWrite(t *testing.T) {
+	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, first <-chan error) {
+		results := []<-chan error{first}
+		for range 63 {
+			results = append(results, later(func(ctx context.Context) error { return increment(ctx, space) }))
+		}
+		for _, result := range results {
+			wantBlocked(t, "a commit", result)
+		}
+		disk.open()
+		for _, result := range results {
+			must(t, <-result)
+		}
+		if got := content(t, space); got != "first=1 n=63" || len(disk.arrived) != 1 {
+			t.Errorf("got %q after %d more writes, want one", got, len(disk.arrived))
+		}
+	})
+}
+
+func TestReadersWaitOnlyForWhatTheyRead(t *testing.T) {
+	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, first <-chan error) {
+		tx := begin(t, space)
+		get(t, tx, "other")
+		must(t, tx.Commit(t.Context()))
+
+		tx = begin(t, space)
+		get(t, tx, "first")
+		reader := later(tx.Commit)
+		tx = begin(t, space, "dropped", "1")
+		scan(t, tx, "f", "", -1)
+		failedCall := later(tx.Rollback)
+		wantBlocked(t, "a reader", reader)
+		wantBlocked(t, "a rollback", failedCall)
+
+		disk.open()
+		for _, result := range []<-chan error{first, reader, failedCall} {
+			must(t, <-result)
+		}
+		if got := content(t, space); got != "first=1" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+func TestFailedCommitFailsThoseWhoReadFromIt(t *testing.T) {
+	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, first <-chan error) {
+		copyOf := func(from, to string) *state.Tx {
+			tx := begin(t, space)
+			must(t, tx.Put(t.Context(), to, []byte(get(t, tx, from))))
+			return tx
+		}
+		direct := later(copyOf("first", "second").Commit)
+		bystander := later(begin(t, space, "other", "1").Commit)
+		indirect := later(copyOf("second", "third").Commit)
+		reader := later(copyOf("third", "dropped").Rollback)
+		stillOpen := copyOf("first", "fourth")
+
+		disk.verdict <- tool.Errorf(tool.Unavailable, tool.NotRun, "no space left")
+		disk.open()
+		wantFailure(t, <-first, tool.Unavailable, "no space left")
+		for _, err := range []error{<-direct, <-indirect, <-reader, stillOpen.Commit(t.Context())} {
+			wantFailure(t, err, tool.Unavailable, "another, whose commit failed: no space left")
+		}
+		must(t, <-bystander)
+		if got, size := content(t, space), storetest.Get(t, disk, "state/p").Value; got != "other=1" || string(size) != "6" {
+			t.Errorf("got %q, of size %s", got, size)
+		}
+	})
+}
+
+func TestOnlyTheCommitThatDoesNotFitFails(t *testing.T) {
+	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, _ <-chan error) {
+		results := map[string]<-chan error{}
+		for _, key := range []string{"a", "b", "large", "c", "d"} {
+			results[key] = later(begin(t, space, key, "1").Commit)
+		}
+		synctest.Wait()
+		disk.verdict <- nil
+		for synctest.Wait(); len(disk.arrived) > 0; synctest.Wait() {
+			var verdict error
+			for _, put := range (<-disk.arrived).Put {
+				if put.Key == "state/p/large" {
+					verdict = tool.Errorf(tool.TooLarge, tool.NotRun, "request is too large")
+				}
+			}
+			disk.verdict <- verdict
+		}
+		wantFailure(t, <-results["large"], tool.TooLarge, "too large")
+		if got := content(t, space); got != "a=1 b=1 c=1 d=1 first=1" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+func TestCancelledCommitStillHappens(t *testing.T) {
+	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, _ <-chan error) {
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		wantFailure(t, begin(t, space, "k", "1").Commit(ended), tool.Cancelled, "cancelled")
+		must(t, begin(t, space, "dropped", "1").Rollback(ended))
+		disk.open()
+		if got := content(t, space); got != "first=1 k=1" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
+func TestBacklogHoldsNewTransactionsBack(t *testing.T) {
+	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, _ <-chan error) {
+		large := later(begin(t, space, "large", strings.Repeat("x", 65<<20)).Commit)
+		next := later(func(ctx context.Context) error {
+			tx, err := space.Begin(ctx)
+			if err != nil {
+				return err
+			}
+			return tx.Rollback(ctx)
+		})
+		wantBlocked(t, "a transaction behind a full queue", next)
+		disk.verdict <- nil
+		disk.verdict <- tool.Errorf(tool.Unavailable, tool.NotRun, "no space left")
+		wantFailure(t, <-large, tool.Unavailable, "no space left")
+		must(t, <-next)
+	})
+}
+
+func TestWriteInDoubtIsReadBack(t *testing.T) {
+	var writes atomic.Int32
+	file := storetest.File(t)
+	space := newSpace(t, hooked{file, func(_ store.Batch, apply func() error) error {
+		if err := apply(); err != nil || writes.Add(1) > 1 {
+			return err
+		}
+		return tool.Errorf(tool.Unavailable, tool.Unknown, "the reply was lost")
+	}})
+	wantFailure(t, increment(t.Context(), space), tool.Unavailable, "the reply was lost")
+	must(t, begin(t, space, "k", "1").Commit(t.Context()))
+	if got, size := content(t, space), storetest.Get(t, file, "state/p").Value; got != "k=1 n=1" || string(size) != "4" {
+		t.Errorf("got %q, of size %s", got, size)
+	}
+}
