@@ -1,23 +1,133 @@
 package runtime
 
 import (
+	"context"
+	"path/filepath"
+
+	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// Plugin describes a WASM plugin.
+// Plugin describes a WASM plugin: a module with the native ABI, a hyper-mcp plugin, or a
+// stdio MCP server that was compiled to WASI.
 type Plugin struct {
 	tool.Settings
+
+	// Path is a .wasm file, a folder with a Go package to build, or an oci:// reference.
+	// A file or folder is loaded again when it changes.
+	Path string `json:"path,omitempty" config:"path"`
+
+	// Module is the module itself, in place of Path.
+	Module []byte `json:"-"`
+
+	// SHA256 is the hexadecimal digest that the module must have. Empty accepts any.
+	SHA256 string `json:"sha256,omitempty"`
+
+	// Args are the command-line arguments of a module that is an MCP server.
+	Args []string `json:"args,omitempty"`
+
+	// Config holds values that the plugin can read. An MCP server gets them as its environment.
+	Config map[string]string `json:"config,omitempty"`
+
+	// Secrets are like Config, but are kept out of logs and errors, and can be bound to a host.
+	Secrets map[string]Secret `json:"secrets,omitempty" config:"strict"`
+
+	// Memory bounds each instance. Zero means Limits.PluginMemory.
+	Memory tool.Size `json:"memory,omitempty"`
+
+	// Allow is what the plugin is granted. The zero value grants nothing.
+	Allow Allow `json:"allow,omitzero" config:"strict"`
 
 	// Err, if it is not nil, is why the plugin cannot start.
 	Err error `json:"-"`
 }
 
-type pluginPart struct{}
+// Allow is what a [Plugin] is granted.
+type Allow = plugins.Allow
 
-func (n *Node) startPlugins() error { return nil }
+// A Secret is a value that a [Plugin] may use, and that is kept out of logs and errors.
+type Secret = plugins.Secret
+
+// AddPlugin adds a plugin, and waits until its tools are listed. It replaces a source of the
+// same name as [Node.AddSource] does. The plugin's state belongs to its name.
+func (n *Node) AddPlugin(ctx context.Context, name string, plugin Plugin) error {
+	local := n.newPlugin(name, plugin)
+	if unusable, ok := local.Source.(unusablePlugin); ok {
+		return unusable.err
+	}
+	return n.add(ctx, local)
+}
+
+// InspectPlugin reports what a plugin's module is, offers and needs, without adding it.
+// The module runs within the node's limits, and with no grants or secrets.
+func (n *Node) InspectPlugin(ctx context.Context, plugin Plugin) (*plugins.Inspection, error) {
+	if plugin.Err != nil {
+		return nil, plugin.Err
+	}
+	return n.plugins.host.Inspect(ctx, n.pluginSpec("inspected", plugin))
+}
+
+// PluginStats returns how many instances the node's plugins have, and what they hold.
+func (n *Node) PluginStats() plugins.Stats { return n.plugins.host.Stats() }
+
+type pluginPart struct {
+	host    *plugins.Host
+	running runningPlugins
+}
+
+func (n *Node) startPlugins() (err error) {
+	options := plugins.Options{CacheDir: filepath.Join(n.dataDir, "plugins"), Limits: n.limits, Log: n.log}
+	if pull := n.cfg.PullPlugin; pull != nil {
+		options.Pull = func(ctx context.Context, reference string) ([]byte, error) {
+			return pull(ctx, reference, filepath.Join(n.dataDir, "oci"))
+		}
+	}
+	if n.plugins.host, err = plugins.NewHost(options); err != nil {
+		return err
+	}
+	n.plugins.running.byName = map[string][]*grantedPlugin{}
+	n.onClose(func(context.Context) error { return n.plugins.host.Close() })
+	return nil
+}
 
 // newPlugin starts nothing and cannot fail: whatever is wrong is the error of the source's Run.
 func (n *Node) newPlugin(name string, plugin Plugin) dispatch.Local {
-	return dispatch.Local{Name: name, Kind: "plugin", Settings: plugin.Settings, Timeout: n.limits.PluginCallTime}
+	local := dispatch.Local{Name: name, Kind: "plugin", Settings: plugin.Settings, Timeout: n.limits.PluginCallTime}
+	if err := plugin.check(); err != nil {
+		local.Source = unusablePlugin{err}
+	} else if source, err := n.plugins.host.Plugin(name, n.pluginSpec(name, plugin)); err != nil {
+		local.Source = unusablePlugin{err}
+	} else {
+		local.Source = &grantedPlugin{Plugin: source, node: n, name: name, tools: plugin.Allow.Tools}
+	}
+	return local
+}
+
+func (p Plugin) check() error {
+	if p.Err != nil {
+		return p.Err
+	}
+	if err := access.CheckPatterns(p.Allow.Tools); err != nil {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "%w", describe("allow.tools", err))
+	}
+	return nil
+}
+
+func (n *Node) pluginSpec(name string, p Plugin) plugins.Spec {
+	return plugins.Spec{
+		Module: p.Module, Path: p.Path, SHA256: p.SHA256,
+		Args: p.Args, Config: p.Config, Secrets: p.Secrets, Memory: p.Memory, Allow: p.Allow,
+		Tools: pluginTools{n.dispatch},
+	}
+}
+
+// An unusablePlugin shows in the node's status why its description was refused.
+type unusablePlugin struct{ err error }
+
+func (p unusablePlugin) Run(context.Context, func(*tool.Catalogue)) error { return p.err }
+
+func (p unusablePlugin) Call(context.Context, *tool.Call) (tool.Result, error) {
+	return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "%w", p.err)
 }

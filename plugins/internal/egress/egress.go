@@ -1,0 +1,211 @@
+// Package egress makes a plugin's HTTP requests, to the hosts that it was granted and no others.
+package egress
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// A Binding is a header that is added to requests for one host, out of the guest's sight.
+type Binding struct {
+	Host, Header, Value string
+}
+
+// Options configure a [Client].
+type Options struct {
+	// Hosts is the grant.
+	Hosts    []string
+	Bindings []Binding
+	// Redact removes bound values from a response that a bound request got.
+	Redact func(string) string
+	// MaxBody bounds the body of a request, and that of a response.
+	MaxBody tool.Size
+}
+
+// A Request is what a guest asks for. An empty Method is GET.
+type Request struct {
+	Method, URL string
+	Header      http.Header
+	Body        []byte
+}
+
+// A Response has its whole body.
+type Response struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// A Client belongs to one plugin, so that no connection is shared between two grants.
+type Client struct {
+	options   Options
+	rules     []rule
+	bindings  []binding
+	transport *http.Transport
+}
+
+type binding struct {
+	Binding
+	rule rule
+}
+
+// New returns a client, or the first fault in the grant.
+func New(options Options) (*Client, error) {
+	c := &Client{options: options}
+	for _, host := range options.Hosts {
+		r, err := parseRule(host)
+		if err != nil {
+			return nil, err
+		}
+		c.rules = append(c.rules, r)
+	}
+	for _, b := range options.Bindings {
+		r, err := parseRule(b.Host)
+		if err != nil {
+			return nil, err
+		}
+		if r.name == "*" {
+			return nil, errors.New(`a secret that is bound to "*" would go to whoever the plugin likes`)
+		}
+		if r.scheme == "" && !r.isLocal() {
+			r.scheme = "https" // or the guest could have the secret sent in the clear
+		}
+		c.bindings = append(c.bindings, binding{b, r})
+	}
+	dialer := &net.Dialer{Control: func(_, address string, _ syscall.RawConn) error { return c.checkAddress(address) }}
+	c.transport = &http.Transport{
+		DialContext:            dialer.DialContext,
+		ForceAttemptHTTP2:      true,
+		TLSHandshakeTimeout:    10 * time.Second,
+		MaxIdleConns:           64,
+		MaxIdleConnsPerHost:    64,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: 256 << 10,
+	}
+	return c, nil
+}
+
+// CloseIdle closes the connections that no request is using.
+func (c *Client) CloseIdle() { c.transport.CloseIdleConnections() }
+
+// Do sends a request and follows its redirects. The error is a [*tool.Error].
+func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
+	if tool.Size(len(r.Body)) > c.options.MaxBody {
+		return nil, tool.Errorf(tool.TooLarge, tool.NotRun, "the request's body is larger than %s", c.options.MaxBody)
+	}
+	request, err := http.NewRequestWithContext(ctx, strings.ToUpper(r.Method), r.URL, bytes.NewReader(r.Body))
+	if err != nil {
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "bad HTTP request: %w", err)
+	}
+	if request.Method == http.MethodConnect || request.Method == http.MethodTrace {
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "a plugin cannot use the HTTP method %s", request.Method)
+	}
+	for name, values := range r.Header {
+		// The transport chooses the framing, and decodes the body so that it can be redacted.
+		if name = http.CanonicalHeaderKey(name); !slices.Contains([]string{"Accept-Encoding", "Connection", "Upgrade"}, name) {
+			request.Header[name] = append(request.Header[name], values...)
+		}
+	}
+	trip := &exchange{client: c}
+	response, err := (&http.Client{Transport: trip}).Do(request)
+	if err != nil {
+		return nil, trip.failure(ctx, request, err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, int64(c.options.MaxBody)+1))
+	if err != nil {
+		return nil, trip.failure(ctx, request, err)
+	}
+	if tool.Size(len(body)) > c.options.MaxBody {
+		return nil, tool.Errorf(tool.TooLarge, tool.Unknown, "the response from %s is larger than %s", request.URL.Host, c.options.MaxBody)
+	}
+	return trip.redacted(&Response{response.StatusCode, response.Header, body}), nil
+}
+
+func (c *Client) checkURL(u *url.URL) error {
+	if u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "%q is not an http or https URL", u.Redacted())
+	}
+	if !slices.ContainsFunc(c.rules, func(r rule) bool { return r.matches(u) }) {
+		return tool.Errorf(tool.Denied, tool.NotRun, "the plugin may not reach %s://%s: add %q to its allow.hosts", u.Scheme, u.Host, u.Host)
+	}
+	return nil
+}
+
+// checkAddress judges the address that is about to be dialled, after any name was resolved.
+func (c *Client) checkAddress(address string) error {
+	to, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return fmt.Errorf("check the address: %w", err)
+	}
+	if isPublic(to.Addr()) || slices.ContainsFunc(c.rules, func(r rule) bool { return r.namesOutright(to) }) {
+		return nil
+	}
+	return tool.Errorf(tool.Denied, tool.NotRun, "%s is not a public address: add %q to the plugin's allow.hosts to reach it", to.Addr(), to)
+}
+
+// An exchange is one request with its redirects, each of which passes through RoundTrip.
+type exchange struct {
+	client *Client
+	// answered says that a server has acted, and bound that one was sent a secret.
+	answered, bound bool
+}
+
+func (e *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
+	if err := e.client.checkURL(request.URL); err != nil {
+		return nil, err
+	}
+	for _, b := range e.client.bindings {
+		if b.rule.matches(request.URL) {
+			request, e.bound = request.Clone(request.Context()), true // so that no redirect inherits it
+			request.Header.Set(b.Header, b.Value)
+		}
+	}
+	response, err := e.client.transport.RoundTrip(request)
+	e.answered = e.answered || err == nil
+	return response, err
+}
+
+func (e *exchange) redacted(response *Response) *Response {
+	if e.bound {
+		response.Body = []byte(e.client.options.Redact(string(response.Body)))
+		for _, values := range response.Header {
+			for i := range values {
+				values[i] = e.client.options.Redact(values[i])
+			}
+		}
+	}
+	return response
+}
+
+func (e *exchange) failure(ctx context.Context, request *http.Request, err error) error {
+	if ctx.Err() != nil {
+		return tool.Interrupted(ctx, tool.Unknown)
+	}
+	outcome := tool.Unknown
+	dial, isNetwork := errors.AsType[*net.OpError](err)
+	refusal, isRefusal := errors.AsType[*tool.Error](err)
+	if !e.answered && (isRefusal || isNetwork && dial.Op == "dial") {
+		outcome = tool.NotRun
+	}
+	if isRefusal {
+		return tool.Errorf(refusal.Code, outcome, "%s", refusal.Message)
+	}
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err // its text has the URL, whose query may hold a credential
+	}
+	return tool.Errorf(tool.Unavailable, outcome, "%s %s: %w", request.Method, request.URL.Host, err)
+}

@@ -1,0 +1,110 @@
+package egress
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A rule is one entry of the grant: a name, a wildcard, an address or a range of
+// addresses, with an optional scheme and port.
+type rule struct {
+	scheme, port string // empty for any
+	name         string // "example.com", "*.example.com" or "*"; empty if addresses is set
+	addresses    netip.Prefix
+}
+
+func parseRule(text string) (rule, error) {
+	var r rule
+	rest := strings.TrimSuffix(strings.ToLower(text), "/")
+	if scheme, after, ok := strings.Cut(rest, "://"); ok {
+		r.scheme, rest = scheme, after
+	}
+	if host, port, err := net.SplitHostPort(rest); err == nil {
+		number, err := strconv.ParseUint(port, 10, 16)
+		if err != nil {
+			return rule{}, fmt.Errorf("the host %q has a bad port", text)
+		}
+		rest, r.port = host, strconv.FormatUint(number, 10)
+	}
+	if r.scheme != "" && r.scheme != "http" && r.scheme != "https" {
+		return rule{}, fmt.Errorf("the host %q has a scheme other than http and https", text)
+	}
+	if address, err := netip.ParseAddr(strings.Trim(rest, "[]")); err == nil {
+		r.addresses = netip.PrefixFrom(plain(address), plain(address).BitLen())
+	} else if r.addresses, err = netip.ParsePrefix(rest); err != nil {
+		r.name = strings.TrimSuffix(rest, ".")
+		if r.name != "*" && !isHostName(strings.TrimPrefix(r.name, "*.")) {
+			return rule{}, fmt.Errorf(`%q is not a host such as "api.example.com", "*.example.com:8443" or "10.0.0.0/8"`, text)
+		}
+	}
+	return r, nil
+}
+
+func isHostName(name string) bool {
+	return name != "" && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
+}
+
+// matches reports whether the rule covers the place that a URL names.
+func (r rule) matches(u *url.URL) bool {
+	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	if r.scheme != "" && r.scheme != u.Scheme || r.port != "" && r.port != port {
+		return false
+	}
+	host := strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
+	if address, err := netip.ParseAddr(host); err == nil {
+		return r.name == "*" || r.addresses.Contains(plain(address))
+	}
+	if suffix, wild := strings.CutPrefix(r.name, "*"); wild {
+		return strings.HasSuffix(host, suffix)
+	}
+	return r.name != "" && host == r.name
+}
+
+// namesOutright reports whether the rule gives the very address that is about to be
+// dialled. Any name but localhost may resolve to whatever its owner likes, so none counts.
+func (r rule) namesOutright(to netip.AddrPort) bool {
+	if r.port != "" && r.port != strconv.Itoa(int(to.Port())) {
+		return false
+	}
+	return r.addresses.Contains(plain(to.Addr())) || r.name == "localhost" && to.Addr().IsLoopback()
+}
+
+// isLocal reports whether the rule is for this machine or its private network only.
+func (r rule) isLocal() bool {
+	return r.name == "localhost" || r.addresses.IsValid() && !isPublic(r.addresses.Addr())
+}
+
+func plain(address netip.Addr) netip.Addr { return address.Unmap().WithZone("") }
+
+var (
+	nat64 = netip.MustParsePrefix("64:ff9b::/96")
+
+	// special are the ranges, beyond those that netip knows, that lead into a local network.
+	special = []netip.Prefix{
+		netip.MustParsePrefix("0.0.0.0/8"),      // this network
+		netip.MustParsePrefix("100.64.0.0/10"),  // carrier-grade NAT and overlay networks
+		netip.MustParsePrefix("192.0.0.0/24"),   // protocol assignments
+		netip.MustParsePrefix("198.18.0.0/15"),  // benchmarking
+		netip.MustParsePrefix("240.0.0.0/4"),    // reserved
+		netip.MustParsePrefix("::/96"),          // IPv4-compatible
+		netip.MustParsePrefix("64:ff9b:1::/48"), // local NAT64
+		netip.MustParsePrefix("2001::/32"),      // Teredo
+		netip.MustParsePrefix("2002::/16"),      // 6to4
+		netip.MustParsePrefix("fec0::/10"),      // site-local
+	}
+)
+
+func isPublic(address netip.Addr) bool {
+	address = plain(address)
+	if nat64.Contains(address) {
+		address = netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
+	}
+	return address.IsGlobalUnicast() && !address.IsPrivate() &&
+		!slices.ContainsFunc(special, func(p netip.Prefix) bool { return p.Contains(address) })
+}

@@ -1,0 +1,149 @@
+package plugins
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/meshlite/meshlite/plugins/internal/cache"
+	"github.com/meshlite/meshlite/plugins/internal/egress"
+	"github.com/meshlite/meshlite/plugins/internal/output"
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	// maxBody bounds the body of a plugin's HTTP request or response, unless limits.message is lower.
+	maxBody = 16 * tool.MiB
+	// maxCache bounds one plugin's cache.
+	maxCache = 32 * tool.MiB
+	// reloadTime bounds building and starting a new version.
+	reloadTime = 5 * time.Minute
+)
+
+// A Plugin is a [tool.Source]. A call's context is all that bounds its time.
+type Plugin struct {
+	host *Host
+	name string
+	spec Spec
+	log  *slog.Logger
+
+	// What outlasts a reload.
+	redactor *output.Redactor
+	output   *output.Log
+	egress   *egress.Client
+	cache    *cache.Cache
+
+	// uploaded is the spec's Module, once it has moved to the disk cache.
+	uploaded *module
+
+	current atomic.Pointer[version]
+}
+
+// Plugin checks a spec, and returns the source for it. Nothing is loaded until it runs.
+func (h *Host) Plugin(name string, spec Spec) (*Plugin, error) {
+	if err := spec.check(); err != nil {
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)
+	}
+	spec.Memory = min(cmp.Or(spec.Memory, h.limits.PluginMemory), maxMemory)
+	var values []string
+	var bindings []egress.Binding
+	for _, key := range slices.Sorted(maps.Keys(spec.Secrets)) {
+		secret := spec.Secrets[key]
+		if values = append(values, secret.Value); secret.Host != "" {
+			bindings = append(bindings, egress.Binding{Host: secret.Host, Header: secret.Header, Value: secret.Value})
+		}
+	}
+	p := &Plugin{
+		host: h, name: name, spec: spec,
+		log:      h.options.Log.With("source", name),
+		redactor: output.NewRedactor(values),
+		cache:    cache.New(maxCache, h.cacheMemory),
+	}
+	p.output = output.NewLog(p.log, p.redactor)
+	var err error
+	p.egress, err = egress.New(egress.Options{
+		Hosts: spec.Allow.Hosts, Bindings: bindings, Redact: p.redactor.Redact, MaxBody: min(maxBody, h.limits.Message),
+	})
+	if err != nil {
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)
+	}
+	return p, nil
+}
+
+// Identity is whom the plugin calls other tools as.
+func (p *Plugin) Identity() tool.Identity { return tool.Identity("plugin:" + p.name) }
+
+// Stderr returns the last lines that the plugin wrote to its standard error, without secrets.
+func (p *Plugin) Stderr() string { return p.output.Tail() }
+
+// ClearCache empties the plugin's cache.
+func (p *Plugin) ClearCache() { p.cache.Clear() }
+
+// Run loads the module and publishes its catalogue, and does so again whenever its file or
+// its Go sources change. If a new version fails to start, the old one goes on serving.
+func (p *Plugin) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
+	defer p.egress.CloseIdle()
+	defer p.cache.Clear()
+	files := newWatcher(ctx, p.spec.Path)
+	current, err := p.start(ctx, ctx)
+	if err != nil {
+		return err
+	}
+	r := &runner{plugin: p, publish: publish}
+	defer r.stop()
+	r.adopt(current)
+
+	var poll <-chan time.Time
+	if len(files.paths) > 0 {
+		ticker := time.NewTicker(p.host.options.WatchInterval)
+		defer ticker.Stop()
+		poll = ticker.C
+	}
+	for {
+		select {
+		case <-r.current.done:
+			return r.current.err
+		case r.catalogue = <-r.current.catalogues:
+			publish(r.catalogue)
+		case <-poll:
+			if files.changed() {
+				files = newWatcher(ctx, p.spec.Path)
+				r.reload(ctx)
+			}
+		}
+	}
+}
+
+// Call serves a call on the current version, which it stays with until it ends.
+func (p *Plugin) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	for {
+		v := p.current.Load()
+		switch {
+		case v == nil:
+			return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the plugin is not running")
+		case call.Method == tool.Subscribe: // never ends, so a reload cannot wait for it
+			return v.serve(ctx, call)
+		case v.calls.TryRLock():
+			defer v.calls.RUnlock()
+			return v.serve(ctx, call)
+		}
+	}
+}
+
+// refusal returns any error as a [*tool.Error] without secrets.
+func (p *Plugin) refusal(err error) *tool.Error {
+	failure := tool.Error{Code: tool.Unavailable, Outcome: tool.NotRun, Message: err.Error()}
+	if known, ok := errors.AsType[*tool.Error](err); ok {
+		if failure = *known; known.Source != "" {
+			failure.Message = known.Source + ": " + known.Message
+		}
+	} else if _, ok := errors.AsType[*tool.RPCError](err); ok {
+		failure.Code, failure.Outcome = tool.Invalid, tool.Unknown
+	}
+	return &tool.Error{Code: failure.Code, Outcome: failure.Outcome, Message: p.redactor.Redact(failure.Message)}
+}
