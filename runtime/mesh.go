@@ -6,13 +6,21 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/mesh"
 	"github.com/meshlite/meshlite/tool"
 )
 
-type meshPart struct{ *mesh.Mesh }
+// firstLinkWait is how long after a node's start its listings wait for its peers' tools.
+const firstLinkWait = 5 * time.Second
+
+type meshPart struct {
+	*mesh.Mesh
+	// running is set after Mesh, for the sources that make calls while the node still starts.
+	running atomic.Bool
+}
 
 func (n *Node) startMesh() error {
 	cfg := n.cfg.Mesh
@@ -34,6 +42,7 @@ func (n *Node) startMesh() error {
 		}
 		return err
 	}
+	n.mesh.running.Store(true)
 	n.onClose(func(ctx context.Context) error {
 		n.mesh.Shutdown(ctx)
 		return nil
@@ -54,6 +63,15 @@ func (n *Node) listenForPeers() (listener net.Listener, address string, err erro
 		address = listener.Addr().String()
 	}
 	return listener, mesh.Advertised(address), nil
+}
+
+// awaitPeers lets a node that has just started hear from the peers that it dials.
+func (n *Node) awaitPeers(ctx context.Context) {
+	if until := n.started.Add(firstLinkWait); n.mesh.running.Load() && time.Now().Before(until) {
+		ctx, cancel := context.WithDeadline(ctx, until)
+		defer cancel()
+		n.mesh.AwaitStart(ctx)
+	}
 }
 
 func (n *Node) reloadMesh(cfg Mesh) error {

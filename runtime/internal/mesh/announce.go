@@ -57,6 +57,8 @@ func (a *announcer) run(ctx context.Context, link *mux.Link, ours want, wanted <
 	select {
 	case theirs := <-wanted:
 		if theirs.mark != a.mark || a.told == nil {
+			// After a restart, calls that wait for this node should find the tools that they were for.
+			a.mesh.cfg.Dispatcher.AwaitStart(ctx)
 			d.emit(recordReset)
 			a.told = nil
 		}
