@@ -1,11 +1,9 @@
 package mesh
 
 import (
-	"context"
 	"slices"
 
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
-	"github.com/meshlite/meshlite/tool"
 )
 
 // An installed is what the dispatcher has been told of one node.
@@ -45,7 +43,7 @@ func (m *Mesh) installNode(name string, c choice) {
 	}
 	now := &installed{choice: c, trusted: m.trusts(c.route)}
 	m.installed[name] = now
-	sameWay := old.gone == nil && old.from == c.from && old.live == c.live && len(old.path) == len(c.path) && old.trusted == now.trusted
+	sameWay := old.gone == nil && old.from == c.from && old.live == c.live && slices.Equal(old.path, c.path) && old.trusted == now.trusted
 	for source, s := range c.sources {
 		if !sameWay || old.sources[source] != s {
 			m.cfg.Dispatcher.SetRemote(m.remote(name, source, now))
@@ -61,7 +59,7 @@ func (m *Mesh) installNode(name string, c choice) {
 func (m *Mesh) remote(node, source string, in *installed) dispatch.Remote {
 	r := dispatch.Remote{Offer: in.sources[source].offer(node, source), Hops: len(in.path), Trusted: in.trusted}
 	if in.gone == nil && in.live {
-		r.Handler = m.neighbours[in.from.Name].call
+		r.Handler = m.along(in.choice)
 		return r
 	}
 	r.Ready, r.Handler = false, m.callWhenLive
@@ -122,53 +120,4 @@ func (m *Mesh) named(id identity) bool { return slices.ContainsFunc(m.policy.Tru
 func (m *Mesh) chose(id identity) bool {
 	n := m.neighbours[id.Name]
 	return m.named(id) || n != nil && (n.terms.member.Joined || n.terms.replica)
-}
-
-// call sends a call to the neighbour, or onward through it.
-func (n *neighbour) call(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	if n.private && call.Caller.Identity.Kind() == "peer" {
-		return tool.Result{}, tool.Errorf(tool.NotFound, tool.NotRun, "there is no route to %s through %s", call.Route.Node, n.mesh.self.Name)
-	}
-	return n.peer.Call(ctx, call)
-}
-
-// callWhenLive holds a call until its node has a live route, by whichever neighbour.
-func (m *Mesh) callWhenLive(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	name := call.Route.Node
-	waiting, cancel := context.WithTimeout(ctx, m.cfg.ResumeWindow)
-	defer cancel()
-	var next *neighbour
-	var failure error
-	m.await(waiting, func() bool {
-		in := m.installed[name]
-		switch {
-		case in == nil:
-			failure = tool.Errorf(tool.Unavailable, tool.NotRun, "%s has left the mesh", name)
-		case in.gone != nil:
-			failure = tool.Errorf(tool.Unavailable, tool.NotRun, "%s", message(in.gone.lost))
-		case in.live:
-			next = m.neighbours[in.from.Name]
-		default:
-			failure = tool.Errorf(tool.Unavailable, tool.NotRun, "%s", m.outage(in.choice))
-			return false
-		}
-		return true
-	})
-	if next != nil {
-		return next.call(ctx, call)
-	}
-	if ctx.Err() != nil {
-		interrupted := tool.Interrupted(ctx, tool.NotRun)
-		interrupted.Message += ": " + message(failure)
-		failure = interrupted
-	}
-	return tool.Result{}, failure
-}
-
-// outage says why a route is not live. It needs m.mu.
-func (m *Mesh) outage(c choice) string {
-	if n := m.neighbours[c.from.Name]; !n.live {
-		return "the link to " + n.Name + " is down: " + message(n.lastErr)
-	}
-	return "a link between " + c.from.Name + " and " + c.origin().Name + " is down"
 }
