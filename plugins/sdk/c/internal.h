@@ -1,0 +1,31 @@
+// What the kit's files share. A plugin includes only meshlite.h.
+#ifndef MESHLITE_INTERNAL_H
+#define MESHLITE_INTERNAL_H
+
+#include "meshlite.h"
+
+#include <stdarg.h>
+
+#define ML_IMPORT(name) __attribute__((import_module("meshlite_v1"), import_name(#name)))
+
+// A message's fields: each is a 32-bit length and its bytes.
+typedef struct {
+  const ml_str *fields;
+  size_t count;
+} ml_message;
+
+#define ML_MESSAGE(...) ((ml_message){(ml_str[]){__VA_ARGS__}, sizeof((ml_str[]){__VA_ARGS__}) / sizeof(ml_str)})
+
+ml_str ml_encode(ml_message message);
+// Fetches the host's pending message.
+ml_message ml_receive(size_t len);
+// Returns a field, whose data is NULL if the message is shorter.
+ml_str ml_field(ml_message message, size_t i);
+
+ml_str ml_vformat(const char *format, va_list args);
+// Frees all that ml_alloc gave.
+void ml_free_all(void);
+// Forgets the last error, whose text is about to be freed.
+void ml_clear_error(void);
+
+#endif
