@@ -8,6 +8,7 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 
+	"github.com/meshlite/meshlite/plugins/internal/extism"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -56,6 +57,8 @@ func kindOf(module wazero.CompiledModule) (guestKind, error) {
 	switch call := exports["call"]; {
 	case call != nil && slices.Equal(call.ParamTypes(), twoInts) && slices.Equal(call.ResultTypes(), oneInt):
 		return native{}, checkNative(module)
+	case extism.Version(exports) > 0:
+		return hyperMCP{extism.Version(exports)}, nil
 	case exports["_start"] != nil:
 		return nil, nil
 	default:
