@@ -16,7 +16,9 @@ import (
 
 // A cluster is a [store.Shared] whose versions are etcd's revisions.
 type cluster struct {
-	client  *clientv3.Client
+	// client is anonymous, unless there are credentials.
+	client, anonymous *clientv3.Client
+
 	name    string // for errors
 	root    string // starts each key
 	timeout time.Duration
@@ -39,7 +41,8 @@ func (s *cluster) Close() error {
 	s.stop()
 	s.mu.Unlock()
 	s.work.Wait()
-	_ = s.client.Close() // its only error says that it has been closed
+	// A client's Close only reports that it has been closed.
+	_, _ = s.client.Close(), s.anonymous.Close()
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -46,20 +48,45 @@ func Connect(ctx context.Context, cfg store.Config) (store.Shared, error) {
 	if err != nil {
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)
 	}
-	name := "etcd at " + strings.Join(cfg.Etcd, ", ")
-	client, err := clientv3.New(settings)
-	if err != nil {
-		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "cannot log in to %s: %w", name, err)
+	s := &cluster{name: "etcd at " + strings.Join(cfg.Etcd, ", "), root: cfg.Prefix + "data/", timeout: cfg.Timeout, lease: cfg.Lease}
+	if s.anonymous, err = clientv3.New(settings); err != nil {
+		return nil, s.refusal(err, tool.NotRun)
 	}
-	s := &cluster{client: client, name: name, root: cfg.Prefix + "data/", timeout: cfg.Timeout, lease: cfg.Lease}
+	s.client = s.anonymous
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	if err := s.checkFormat(ctx, cfg.Prefix+"format"); err != nil {
+	if settings.Username, settings.Password = cfg.Username, cfg.Password; cfg.Username != "" {
+		err = s.logIn(ctx, settings)
+	}
+	if err == nil {
+		err = s.checkFormat(ctx, cfg.Prefix+"format")
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
+// logIn gives the cluster a client with credentials.
+func (s *cluster) logIn(ctx context.Context, settings clientv3.Config) error {
+	// The client's constructor logs in too, but says only "deadline exceeded" if it cannot connect.
+	err := s.do(ctx, repeatable, func(ctx context.Context) error {
+		_, err := s.anonymous.Authenticate(ctx, settings.Username, settings.Password)
+		return err
+	})
+	if err != nil && !errors.Is(err, rpctypes.ErrAuthNotEnabled) {
+		return err
+	}
+	client, err := clientv3.New(settings)
+	if err != nil {
+		return s.refusal(err, tool.NotRun)
+	}
+	// A client that logs in again sends its expired token along, which older servers refuse.
+	client.Auth, s.client = s.anonymous.Auth, client
+	return nil
+}
+
+// clientSettings leaves out the credentials.
 func clientSettings(cfg store.Config) (clientv3.Config, error) {
 	if err := cfg.Check(); err != nil {
 		return clientv3.Config{}, err
@@ -69,8 +96,6 @@ func clientSettings(cfg store.Config) (clientv3.Config, error) {
 	reconnect := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
 	return clientv3.Config{
 		Endpoints:            cfg.Etcd,
-		Username:             cfg.Username,
-		Password:             cfg.Password,
 		TLS:                  secure,
 		DialTimeout:          cfg.Timeout,
 		DialKeepAliveTime:    10 * time.Second,

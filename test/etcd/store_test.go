@@ -1,0 +1,202 @@
+//go:build outside
+
+package etcd_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/goleak"
+
+	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestContract(t *testing.T) {
+	t.Parallel()
+	cluster := startEtcd(t, 3)
+	storetest.Contract(t, func(t *testing.T) store.Store { return connect(t, settings(cluster)) })
+}
+
+func puts(count, size int) (batch store.Batch) {
+	for i := range count {
+		batch.Put = append(batch.Put, store.Put{Key: fmt.Sprintf("%04d", i), Value: make([]byte, size)})
+	}
+	return batch
+}
+
+func TestLimitsRefuseTheWholeBatch(t *testing.T) {
+	t.Parallel()
+	s := connect(t, settings(startEtcd(t, 1)))
+	for _, c := range []struct {
+		batch store.Batch
+		flag  string
+	}{
+		{puts(129, 1), "--max-txn-ops"},
+		{puts(2, 900<<10), "--max-request-bytes"}, // etcd's own limit
+		{puts(2, 4<<20), "--max-request-bytes"},   // that of its gRPC server
+	} {
+		_, err := s.Apply(t.Context(), c.batch)
+		if storetest.WantRefusal(t, err, tool.TooLarge); err != nil && !strings.Contains(err.Error(), c.flag) {
+			t.Errorf("the error %q does not name %s", err, c.flag)
+		}
+	}
+	if content := storetest.Content(t, s, ""); len(content) > 0 {
+		t.Errorf("refused batches left %d keys", len(content))
+	}
+}
+
+func TestRaisedLimitsAreUsed(t *testing.T) {
+	t.Parallel()
+	s := connect(t, settings(startEtcd(t, 1, "--max-txn-ops", "1000", "--max-request-bytes", "10000000")))
+	_, err := s.Apply(t.Context(), puts(1000, 5000))
+	must(t, err)
+}
+
+func TestFullEtcdSaysSo(t *testing.T) {
+	t.Parallel()
+	s := connect(t, settings(startEtcd(t, 1, "--quota-backend-bytes", "1000000")))
+	storetest.Put(t, s, "kept", "v")
+	var err error
+	testkit.Eventually(t, "etcd to fill", func() bool {
+		_, err = s.Apply(t.Context(), puts(1, 400<<10))
+		return err != nil
+	})
+	if tool.CodeOf(err) != tool.Unavailable || !strings.Contains(err.Error(), "space exceeded") || string(storetest.Get(t, s, "kept").Value) != "v" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPrefixesAreSeparateAndVersioned(t *testing.T) {
+	t.Parallel()
+	cluster := startEtcd(t, 1)
+	short, long := settings(cluster), settings(cluster)
+	short.Prefix, long.Prefix = "/team", "/team2/"
+	storetest.Put(t, connect(t, long), "k", "v")
+	if content := storetest.Content(t, connect(t, short), ""); len(content) > 0 {
+		t.Errorf("another prefix's keys show: %v", content)
+	}
+
+	_, err := rawClient(t, clientv3.Config{Endpoints: cluster.Addresses()}).Put(t.Context(), "/team/format", "2")
+	must(t, err)
+	if _, err := short.Open(t.Context()); !errors.Is(err, store.ErrNewer) {
+		t.Errorf("got %v, want a newer format", err)
+	}
+}
+
+func TestSnapshotIsOfOneMoment(t *testing.T) {
+	t.Parallel()
+	s := connect(t, settings(startEtcd(t, 1, "--max-txn-ops", "1000")))
+	_, err := s.Apply(t.Context(), puts(300, 1))
+	must(t, err)
+	_, err = s.Claim(t.Context(), "claimed", nil)
+	must(t, err)
+	seen := 0
+	for entry, err := range s.Snapshot(t.Context()) {
+		if err != nil || entry.Key != fmt.Sprintf("%04d", seen) || len(entry.Value) != 1 {
+			t.Fatalf("entry %d is %+v, %v", seen, entry, err)
+		}
+		if seen++; seen == 1 {
+			_, err := s.Apply(t.Context(), puts(400, 2))
+			must(t, err)
+		}
+	}
+	if seen != 300 {
+		t.Errorf("saw %d entries, want 300", seen)
+	}
+}
+
+func TestClaimLastsAsLongAsItsHolder(t *testing.T) {
+	t.Parallel()
+	cfg := impatient(t, startEtcd(t, 1))
+	holder, other := connect(t, cfg), connect(t, cfg)
+	released, err := holder.Claim(t.Context(), "released", nil)
+	must(t, err)
+	kept, err := holder.Claim(t.Context(), "kept", nil)
+	must(t, err)
+	fenced := func(claim *store.Claim) error {
+		_, err := other.Apply(t.Context(), store.Batch{If: []store.Condition{claim.Fence}})
+		return err
+	}
+
+	released.Release()
+	await(t, "a released claim to be lost", released.Lost)
+	time.Sleep(cfg.Lease + time.Second)
+	storetest.WantRefusal(t, fenced(released), tool.Conflict)
+	must(t, fenced(kept))
+	must(t, holder.Close())
+	storetest.WantRefusal(t, fenced(kept), tool.Conflict)
+}
+
+func TestOutage(t *testing.T) {
+	t.Parallel()
+	cluster := startEtcd(t, 1)
+	cfg, member := impatient(t, cluster), cluster[0]
+	s := connect(t, cfg)
+	changed := s.Watch(t.Context(), "")
+	claim, err := s.Claim(t.Context(), "claimed", nil)
+	must(t, err)
+	write := func(ctx context.Context) error {
+		_, err := s.Apply(ctx, puts(1, 1))
+		return err
+	}
+	awaitReturn := func() {
+		testkit.Eventually(t, "etcd's return", func() bool { return write(t.Context()) == nil })
+	}
+
+	// A frozen member has the request, and may apply it yet.
+	must(t, member.Process.Signal(syscall.SIGSTOP))
+	testkit.Eventually(t, "the member to freeze", func() bool {
+		err = write(t.Context())
+		return err != nil
+	})
+	if failure, _ := errors.AsType[*tool.Error](err); failure.Code != tool.Unavailable || failure.Outcome != tool.Unknown {
+		t.Errorf("a write to a frozen member: %v", err)
+	}
+	// Later requests do not wait: if they did, this deadline would end them.
+	brief, cancel := context.WithTimeout(t.Context(), cfg.Timeout/2)
+	defer cancel()
+	storetest.WantRefusal(t, write(brief), tool.Unavailable)
+	await(t, "a claim that cannot be renewed to be lost", claim.Lost)
+	must(t, member.Process.Signal(syscall.SIGCONT))
+	awaitReturn()
+
+	member.Kill()
+	_, err = cfg.Open(t.Context())
+	if storetest.WantRefusal(t, err, tool.Unavailable); !strings.Contains(err.Error(), "connection refused") {
+		t.Errorf("connecting to a dead member: %v", err)
+	}
+	storetest.WantRefusal(t, write(t.Context()), tool.Unavailable)
+	must(t, member.Start())
+	awaitReturn()
+	for range 3 { // more than the signals that may be left over
+		must(t, write(t.Context()))
+		await(t, "a watch to go on after the outage", changed)
+	}
+}
+
+func TestLostQuorumIsUnavailable(t *testing.T) {
+	t.Parallel()
+	cluster := startEtcd(t, 3)
+	s := connect(t, impatient(t, cluster))
+	storetest.Put(t, s, "k", "v")
+	cluster[:2].Stop()
+	if _, err := s.Get(t.Context(), "k"); tool.CodeOf(err) != tool.Unavailable {
+		t.Errorf("a minority served a read: %v", err)
+	}
+	must(t, cluster[0].Start())
+	testkit.Eventually(t, "a quorum", func() bool {
+		entry, _ := s.Get(t.Context(), "k")
+		return string(entry.Value) == "v"
+	})
+}
