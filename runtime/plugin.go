@@ -116,11 +116,15 @@ func (p Plugin) check() error {
 }
 
 func (n *Node) pluginSpec(name string, p Plugin) plugins.Spec {
-	return plugins.Spec{
+	spec := plugins.Spec{
 		Module: p.Module, Path: p.Path, SHA256: p.SHA256,
 		Args: p.Args, Config: p.Config, Secrets: p.Secrets, Memory: p.Memory, Allow: p.Allow,
 		Tools: pluginTools{n.dispatch},
 	}
+	if p.Allow.State {
+		spec.State = n.pluginState(name)
+	}
+	return spec
 }
 
 // An unusablePlugin shows in the node's status why its description was refused.

@@ -1,0 +1,60 @@
+package runtime
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"unicode/utf8"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// ExportPluginState writes the state kept under a plugin's name, whether or not the plugin
+// is there, as lines of {"key":…,"value":…} in key order. A key or value that is not UTF-8
+// is written as "keyBase64" or "valueBase64". The export is of one moment, so the plugin's
+// calls that use the state wait for it.
+func (n *Node) ExportPluginState(ctx context.Context, name string, w io.Writer) error {
+	if err := tool.CheckName(name); err != nil {
+		return err
+	}
+	tx, err := n.pluginState(name).Begin(ctx)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriter(w)
+	lines := json.NewEncoder(buffered)
+	lines.SetEscapeHTML(false)
+	var writeErr error
+	err = tx.Scan(ctx, "", "", func(key string, value []byte) bool {
+		var line struct {
+			Key         *string `json:"key,omitempty"`
+			KeyBase64   []byte  `json:"keyBase64,omitempty"`
+			Value       *string `json:"value,omitempty"`
+			ValueBase64 []byte  `json:"valueBase64,omitempty"`
+		}
+		line.Key, line.KeyBase64 = textOrBytes([]byte(key))
+		line.Value, line.ValueBase64 = textOrBytes(value)
+		writeErr = lines.Encode(line)
+		return writeErr == nil
+	})
+	return cmp.Or(err, writeErr, tx.Rollback(ctx), buffered.Flush())
+}
+
+func textOrBytes(data []byte) (*string, []byte) {
+	if utf8.Valid(data) {
+		return new(string(data)), nil
+	}
+	return nil, data
+}
+
+// ErasePluginState deletes the state and the cache kept under a plugin's name. Removing or
+// replacing a plugin does not.
+func (n *Node) ErasePluginState(ctx context.Context, name string) error {
+	if err := tool.CheckName(name); err != nil {
+		return err
+	}
+	defer n.plugins.running.clearCaches(name)
+	return n.erasePluginState(ctx, name)
+}
