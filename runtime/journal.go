@@ -1,12 +1,173 @@
 package runtime
 
-import "github.com/meshlite/meshlite/runtime/internal/dispatch"
+import (
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+	"strings"
+	"time"
 
-// Journal bounds the record of calls.
-type Journal struct{}
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/journal"
+	"github.com/meshlite/meshlite/tool"
+)
 
-type recordPart struct{}
+const (
+	longestError = 512
+	longestBody  = 4096
+)
 
-func (n *Node) startRecords() error { return nil }
+// Journal bounds the record of calls that a node keeps in its data folder.
+type Journal struct {
+	// Calls is how many are kept at the most. Zero means 100,000.
+	Calls int `json:"calls,omitempty"`
+	// Size bounds their bytes. Zero means 32 MiB.
+	Size tool.Size `json:"size,omitempty"`
+	// Bodies also keeps the first 4 KiB of each call's arguments and result, which may hold anything.
+	Bodies bool `json:"bodies,omitempty"`
+	// Disabled keeps no record.
+	Disabled bool `json:"disabled,omitempty"`
+}
 
-func (n *Node) observe(dispatch.Record) {}
+// A CallRecord is the journal's entry for one call that has ended.
+type CallRecord struct {
+	// Sequence grows by one with each entry.
+	Sequence uint64        `json:"sequence"`
+	Time     time.Time     `json:"time"`
+	Duration time.Duration `json:"duration"`
+	Caller   tool.Identity `json:"caller"`
+	Method   tool.Method   `json:"method"`
+	// Address is the name that the caller gave, if that led nowhere.
+	Address string `json:"address"`
+	// Node and Source served the call, and are empty if it reached no source.
+	Node         string `json:"node,omitempty"`
+	Source       string `json:"source,omitempty"`
+	RequestBytes int    `json:"requestBytes"`
+	ResultBytes  int    `json:"resultBytes"`
+	Attempts     int    `json:"attempts"`
+	// Status is "ok"; "tool_error" or "rpc_error" for the tool's own failure; or a [tool.Code].
+	Status string `json:"status"`
+	// Outcome and Error go with a code.
+	Outcome tool.Outcome `json:"outcome,omitempty"`
+	Error   string       `json:"error,omitempty"`
+	TraceID string       `json:"traceId,omitempty"`
+	// Arguments and Result are set only with Journal.Bodies, and may be cut short.
+	Arguments string `json:"arguments,omitempty"`
+	Result    string `json:"result,omitempty"`
+}
+
+// A CallFilter picks entries of the journal. The zero value picks the last 100.
+type CallFilter struct {
+	// Address and Caller are patterns.
+	Address string `json:"address,omitempty"`
+	Caller  string `json:"caller,omitempty"`
+	// Status is one status, or "failed" for any but "ok".
+	Status string    `json:"status,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	// After is a sequence number that entries must be above.
+	After uint64 `json:"after,omitempty"`
+	// Limit is how many of the latest matches are returned. Zero means 100.
+	Limit int `json:"limit,omitempty"`
+}
+
+func (f *CallFilter) matches(e *journal.Entry) bool {
+	return (f.Address == "" || tool.Match(f.Address, e.Address)) &&
+		(f.Caller == "" || tool.Match(f.Caller, string(e.Caller))) &&
+		(f.Status == "" || f.Status == e.Status || f.Status == "failed" && e.Status != dispatch.OK) &&
+		!e.Time.Before(f.Since)
+}
+
+// recordPart is what the node remembers of calls.
+type recordPart struct {
+	journal *journal.Journal // nil if it is disabled
+	counts  callCounts
+}
+
+func (n *Node) startRecords() (err error) {
+	cfg := n.cfg.Journal
+	if cfg.Disabled {
+		return nil
+	}
+	calls, size := cmp.Or(max(cfg.Calls, 0), 100_000), cmp.Or(max(cfg.Size, 0), 32*tool.MiB)
+	if n.records.journal, err = journal.Open(n.ctx, n.local, calls, int(size), n.log); err == nil {
+		n.background.Go(func() { n.records.journal.Run(n.ctx) })
+	}
+	return err
+}
+
+// observe is on the path of every call, so it only touches memory.
+func (n *Node) observe(r dispatch.Record) {
+	n.records.counts.add(&r)
+	if n.records.journal == nil {
+		return
+	}
+	e := journal.Entry{
+		Time: r.Start, Duration: r.Duration, Caller: r.Caller, Method: r.Method, Address: r.Address, Node: r.Node, Source: r.Source,
+		RequestBytes: r.RequestBytes, ResultBytes: len(r.Result), Attempts: r.Attempts, Status: r.Status,
+	}
+	if r.Failure != nil {
+		e.Outcome, e.Error = r.Failure.Outcome, r.Failure.Message[:min(len(r.Failure.Message), longestError)]
+	}
+	if _, rest, traced := strings.Cut(r.TraceParent, "-"); traced && len(rest) > 32 {
+		e.TraceID = rest[:32]
+	}
+	if n.cfg.Journal.Bodies {
+		e.Arguments, e.Result = string(r.Arguments[:min(len(r.Arguments), longestBody)]), string(r.Result[:min(len(r.Result), longestBody)])
+	}
+	n.records.journal.Add(&e)
+}
+
+// Calls returns the latest entries of the journal that fit filter, the oldest first.
+func (n *Node) Calls(ctx context.Context, filter CallFilter) ([]CallRecord, error) {
+	records, _, err := n.readJournal(ctx, filter)
+	return records, err
+}
+
+// readJournal also returns the last sequence number that it saw.
+func (n *Node) readJournal(ctx context.Context, filter CallFilter) (records []CallRecord, last uint64, err error) {
+	if n.records.journal == nil {
+		return nil, 0, tool.Errorf(tool.Unavailable, tool.NotRun, "this node keeps no journal (journal.disabled)")
+	}
+	last = filter.After
+	for entry, err := range n.records.journal.Newest(ctx, filter.After) {
+		if err != nil {
+			return nil, 0, err
+		}
+		if last = max(last, entry.Sequence); !filter.matches(&entry) {
+			continue
+		}
+		if records = append(records, CallRecord(entry)); len(records) == cmp.Or(filter.Limit, 100) {
+			break
+		}
+	}
+	slices.Reverse(records)
+	return records, last, nil
+}
+
+// FollowCalls yields what [Node.Calls] returns, and then each new entry that fits filter,
+// until ctx ends or the node closes. It stops after an error.
+func (n *Node) FollowCalls(ctx context.Context, filter CallFilter) iter.Seq2[CallRecord, error] {
+	return func(yield func(CallRecord, error) bool) {
+		for {
+			records, last, err := n.readJournal(ctx, filter)
+			if err != nil {
+				yield(CallRecord{}, err)
+				return
+			}
+			for _, record := range records {
+				if !yield(record, nil) {
+					return
+				}
+			}
+			filter.After, filter.Limit = last, -1
+			select {
+			case <-time.After(100 * time.Millisecond):
+			case <-ctx.Done():
+				return
+			case <-n.ctx.Done():
+				return
+			}
+		}
+	}
+}

@@ -14,6 +14,8 @@ import (
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/state"
+	"github.com/meshlite/meshlite/runtime/internal/tasks"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -40,12 +42,12 @@ type Node struct {
 	rules    *access.Engine
 	sources  sourceSet
 	records  recordPart
-	tasks    taskPart
+	tasks    *tasks.Keeper
 	servers  serverPart
 	plugins  pluginPart
 	front    frontPart
 	mesh     meshPart
-	replicas replicaPart
+	state    *state.Spaces
 
 	// ctx ends when the node has drained and its links and sources have closed.
 	ctx        context.Context
@@ -98,9 +100,10 @@ func (n *Node) startBackground() error {
 }
 
 func (n *Node) startDispatch() error {
+	n.tasks = n.newKeeper()
 	cfg := dispatch.Config{
 		Node: n.name, Limits: n.limits, NameLimit: n.cfg.NameLimit, Log: n.log,
-		Middleware: n.cfg.Middleware, Observe: n.observe, Keeper: n.newKeeper(),
+		Middleware: n.cfg.Middleware, Observe: n.observe, Keeper: n.tasks, AwaitRemote: n.awaitPeers,
 	}
 	if n.cfg.TracerProvider != nil {
 		cfg.Tracer = n.cfg.TracerProvider.Tracer("github.com/meshlite/meshlite")
@@ -111,6 +114,7 @@ func (n *Node) startDispatch() error {
 	}
 	n.dispatch = dispatch.New(cfg)
 	n.rules = n.dispatch.Rules()
+	n.tasks.Attach(n.dispatch)
 	return n.SetAccess(n.cfg.Access)
 }
 

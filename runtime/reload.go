@@ -104,14 +104,18 @@ func (n *Node) reload(cfg Config, changes *Changes) error {
 
 func needRestart(old, cfg Config) (keys []string) {
 	for key, differs := range sorted(map[string]bool{
-		"name":           old.Name != cfg.Name,
-		"dataDir":        old.DataDir != cfg.DataDir,
-		"limits":         old.Limits != cfg.Limits,
-		"nameLimit":      old.NameLimit != cfg.NameLimit,
-		"journal":        old.Journal != cfg.Journal,
-		"store":          old.Store.differs(cfg.Store),
-		"mesh.listen":    old.Mesh.Listen != cfg.Mesh.Listen,
-		"mesh.advertise": old.Mesh.Advertise != cfg.Mesh.Advertise,
+		"name":                old.Name != cfg.Name,
+		"dataDir":             old.DataDir != cfg.DataDir,
+		"limits":              old.Limits != cfg.Limits,
+		"nameLimit":           old.NameLimit != cfg.NameLimit,
+		"journal":             old.Journal != cfg.Journal,
+		"store":               old.Store.differs(cfg.Store),
+		"mesh.listen":         old.Mesh.Listen != cfg.Mesh.Listen,
+		"mesh.resumeWindow":   old.Mesh.ResumeWindow != cfg.Mesh.ResumeWindow,
+		"mesh.silence":        old.Mesh.Silence != cfg.Mesh.Silence,
+		"mesh.keptReplies":    old.Mesh.KeptReplies != cfg.Mesh.KeptReplies,
+		"mesh.catalogueLimit": old.Mesh.CatalogueLimit != cfg.Mesh.CatalogueLimit,
+		"mesh.advertise":      old.Mesh.Advertise != cfg.Mesh.Advertise,
 	}) {
 		if differs {
 			keys = append(keys, key)

@@ -6,11 +6,8 @@ import (
 
 	"github.com/meshlite/meshlite/runtime/internal/mesh"
 	"github.com/meshlite/meshlite/runtime/internal/replicas"
-	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/store"
 )
-
-type replicaPart struct{ state *state.Spaces }
 
 // startReplicas registers the node in a shared store, and links it to the others there.
 func (n *Node) startReplicas() error {

@@ -48,7 +48,7 @@ type SourceStatus struct {
 func (n *Node) Status() Status {
 	status := Status{
 		Name: n.name, Started: n.started, Draining: n.Draining(), InFlight: n.dispatch.InFlight(),
-		Tasks: n.tasks.running(), Buffered: n.budget.Used(), Sources: []SourceStatus{},
+		Tasks: n.tasks.Running(), Buffered: n.budget.Used(), Sources: []SourceStatus{},
 	}
 	for _, s := range n.dispatch.Sources() {
 		c := s.Catalogue

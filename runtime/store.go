@@ -36,7 +36,7 @@ func (n *Node) Backup(ctx context.Context, w io.Writer) error {
 	return n.local.Backup(ctx, w, shared)
 }
 
-// openStore sets n.dataDir, n.local, n.key, n.shared and n.replicas.state.
+// openStore sets n.dataDir, n.local, n.key, n.shared and n.state.
 func (n *Node) openStore() (err error) {
 	if err := n.openDataDir(); err != nil {
 		return fmt.Errorf("data folder: %w", err)
@@ -51,8 +51,8 @@ func (n *Node) openStore() (err error) {
 	if err := n.openShared(); err != nil {
 		return err
 	}
-	n.replicas.state = state.New(n.shared, n.limits.PluginState)
-	n.onClose(n.replicas.state.Close)
+	n.state = state.New(n.shared, n.limits.PluginState)
+	n.onClose(n.state.Close)
 	return nil
 }
 
@@ -111,10 +111,10 @@ func (n *Node) openShared() error {
 }
 
 // pluginState returns a plugin's state, which outlives the plugin.
-func (n *Node) pluginState(name string) plugins.State { return pluginSpace{n.replicas.state.Space(name)} }
+func (n *Node) pluginState(name string) plugins.State { return pluginSpace{n.state.Space(name)} }
 
 func (n *Node) erasePluginState(ctx context.Context, name string) error {
-	return n.replicas.state.Space(name).Erase(ctx)
+	return n.state.Space(name).Erase(ctx)
 }
 
 // pluginSpace fits a space to the interface that package plugins declares.

@@ -1,11 +1,177 @@
 package runtime
 
-import "github.com/meshlite/meshlite/runtime/internal/dispatch"
+import (
+	"context"
+	"encoding/json"
+	"time"
 
-type taskPart struct{}
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/tasks"
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
 
-func (taskPart) running() int { return 0 }
+// TaskStatus is where a task is in its life.
+type TaskStatus string
 
-func (n *Node) newKeeper() dispatch.Keeper { return nil }
+// The statuses. A tool that fails by its own account has still completed.
+const (
+	TaskWorking       TaskStatus = tasks.Working
+	TaskInputRequired TaskStatus = tasks.InputRequired
+	TaskCompleted     TaskStatus = tasks.Completed
+	TaskFailed        TaskStatus = tasks.Failed
+	TaskCancelled     TaskStatus = tasks.Cancelled
+)
 
-func (n *Node) startTasks() error { return nil }
+// A Task is a call that goes on in the background, and outlives a restart of the node.
+type Task struct {
+	ID      string        `json:"id"`
+	Address string        `json:"address"`
+	Caller  tool.Identity `json:"caller"`
+	Status  TaskStatus    `json:"status"`
+	// Message is the tool's latest word on its progress, or why the task failed.
+	Message string    `json:"message,omitempty"`
+	Created time.Time `json:"created"`
+	Updated time.Time `json:"updated"`
+
+	// Questions await [Node.AnswerTask], by key.
+	Questions map[string]Question `json:"questions,omitempty"`
+	// Result is the tool's MCP result, once the task has completed.
+	Result json.RawMessage `json:"result,omitempty"`
+	// One of these is set once it has failed: a failure of the mesh, or the tool's own error.
+	Error    *tool.Error    `json:"error,omitempty"`
+	RPCError *tool.RPCError `json:"rpcError,omitempty"`
+}
+
+// A Question is a task's request for input.
+type Question struct {
+	Method tool.Method     `json:"method"`
+	Params json.RawMessage `json:"params,omitempty"`
+}
+
+func (n *Node) newKeeper() *tasks.Keeper {
+	return tasks.New(tasks.Config{
+		Store: n.shared, Runner: n.runner, Alive: n.alive, Departures: n.shared.Watch(n.ctx, store.ReplicaPrefix),
+		Limits: n.limits, Log: n.log,
+	})
+}
+
+func (n *Node) startTasks() error {
+	if !n.cfg.Transient {
+		n.tasks.Start()
+	}
+	n.onClose(func(context.Context) error {
+		n.tasks.Close()
+		return nil
+	})
+	return nil
+}
+
+// StartTask is [Node.Call] in the background, for any tool. The task is on disk when it returns.
+// It may ask for elicitation, or what [WithAnswers] names; answer it with [Node.AnswerTask].
+func (n *Node) StartTask(ctx context.Context, name string, args any, options ...CallOption) (Task, error) {
+	call, err := newCall(name, args, options)
+	if err != nil {
+		return Task{}, err
+	}
+	if call.Route.Detached = true; call.Caller.Capabilities == nil {
+		call.Caller.Capabilities = tool.CapabilitiesFor(tool.Elicit)
+	}
+	handle, err := n.dispatch.Finish(ctx, call)
+	if err != nil {
+		return Task{}, err
+	}
+	if handle.Type != tool.Task {
+		return Task{}, tool.Errorf(tool.Conflict, tool.NotRun, "the idempotency key was used for a call that was not a task")
+	}
+	return n.Task(context.WithoutCancel(ctx), rawjson.GetString(handle.JSON, "taskId"), options...)
+}
+
+// Task returns a task as it is now. The program sees every task; with [As], an identity sees its own.
+func (n *Node) Task(ctx context.Context, id string, options ...CallOption) (Task, error) {
+	record, err := n.tasks.Find(ctx, &applyOptions(options).Caller, id)
+	if err != nil {
+		return Task{}, err
+	}
+	result, err := n.onTask(ctx, tool.GetTask, id, nil, options)
+	if err != nil {
+		return Task{}, err
+	}
+	var now struct {
+		Status        TaskStatus
+		StatusMessage string
+		LastUpdatedAt string
+		InputRequests map[string]Question
+		Result        json.RawMessage
+		Error         *tool.RPCError
+	}
+	if err := json.Unmarshal(result.JSON, &now); err != nil {
+		return Task{}, tool.Errorf(tool.Protocol, tool.Unknown, "the source described the task wrongly: %w", err)
+	}
+	task := summarizeTask(record)
+	task.Status, task.Message, task.Questions, task.Result, task.RPCError = now.Status, now.StatusMessage, now.InputRequests, now.Result, now.Error
+	if updated, err := time.Parse(time.RFC3339, now.LastUpdatedAt); err == nil {
+		task.Updated = updated
+	}
+	if now.Error != nil && json.Unmarshal(rawjson.Get(now.Error.Data, tasks.FailureKey), &task.Error) == nil {
+		task.RPCError = nil
+	}
+	return task, nil
+}
+
+func summarizeTask(r *tasks.Record) Task {
+	return Task{ID: r.ID, Address: r.Address, Caller: r.Caller.Identity, Status: TaskStatus(r.Status), Message: r.Message, Created: r.Created, Updated: r.Updated}
+}
+
+// onTask makes one of the task methods' calls. It skips the dispatcher's front door,
+// so that looking at a task is not itself counted, and works while the node drains.
+func (n *Node) onTask(ctx context.Context, method tool.Method, id string, responses json.RawMessage, options []CallOption) (tool.Result, error) {
+	call := applyOptions(options)
+	call.Method, call.Name, call.InputResponses = method, id, responses
+	return n.tasks.Serve(ctx, call)
+}
+
+// Tasks lists tasks, the newest first, without their questions, results and errors.
+func (n *Node) Tasks(ctx context.Context, options ...CallOption) ([]Task, error) {
+	records, err := n.tasks.List(ctx, &applyOptions(options).Caller)
+	list := make([]Task, len(records))
+	for i, record := range records {
+		list[i] = summarizeTask(record)
+	}
+	return list, err
+}
+
+// WaitTask returns a task once it has finished or requires input.
+func (n *Node) WaitTask(ctx context.Context, id string, options ...CallOption) (Task, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	changed := n.tasks.Watch(ctx, id)
+	for {
+		task, err := n.Task(ctx, id, options...)
+		if err != nil || task.Status != TaskWorking {
+			return task, err
+		}
+		select {
+		case <-changed:
+		case <-time.After(tasks.PollInterval): // a task that a source has changes without a word
+		case <-ctx.Done():
+			return task, tool.Interrupted(ctx, tool.Unknown)
+		}
+	}
+}
+
+// AnswerTask gives MCP's results for some of a task's questions, by their keys.
+func (n *Node) AnswerTask(ctx context.Context, id string, answers map[string]json.RawMessage, options ...CallOption) error {
+	responses, err := marshal(answers)
+	if err != nil {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "an answer is not JSON: %w", err)
+	}
+	_, err = n.onTask(ctx, tool.UpdateTask, id, responses, options)
+	return err
+}
+
+// CancelTask cancels a task and its tool, wherever that runs. A finished task stays as it is.
+func (n *Node) CancelTask(ctx context.Context, id string, options ...CallOption) error {
+	_, err := n.onTask(ctx, tool.CancelTask, id, nil, options)
+	return err
+}

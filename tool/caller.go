@@ -43,6 +43,9 @@ type Caller struct {
 	Capabilities json.RawMessage
 	Info         json.RawMessage
 
+	// RootsVersion counts the changes to its roots that the client has announced.
+	RootsVersion int
+
 	// LogLevel is the lowest MCP log level that the caller wants. Empty means no logs.
 	LogLevel string
 

@@ -44,6 +44,12 @@ type Limits struct {
 	Tasks int `json:"tasks,omitempty"`
 	// DrainTime bounds the wait for running calls when the node closes: 30 seconds.
 	DrainTime time.Duration `json:"drainTime,omitempty"`
+	// Sessions bounds the legacy MCP sessions over HTTP, and separately the listening streams: 10,000.
+	Sessions int `json:"sessions,omitempty"`
+	// SessionIdle is how long an unused legacy MCP session lasts: 30 minutes.
+	SessionIdle time.Duration `json:"sessionIdle,omitempty"`
+	// KeepAlive is how often a waiting HTTP client is sent a comment: 15 seconds.
+	KeepAlive time.Duration `json:"keepAlive,omitempty"`
 	// SourceCalls bounds the calls in flight to one source: 1,024.
 	SourceCalls int `json:"sourceCalls,omitempty"`
 	// LinkCalls bounds the calls in flight on one peer link: 4,096.
@@ -81,6 +87,9 @@ func (l Limits) WithDefaults() Limits {
 		KeepTime:          cmp.Or(l.KeepTime, 24*time.Hour),
 		Tasks:             cmp.Or(l.Tasks, 10_000),
 		DrainTime:         cmp.Or(l.DrainTime, 30*time.Second),
+		Sessions:          cmp.Or(l.Sessions, 10_000),
+		SessionIdle:       cmp.Or(l.SessionIdle, 30*time.Minute),
+		KeepAlive:         cmp.Or(l.KeepAlive, 15*time.Second),
 		SourceCalls:       cmp.Or(l.SourceCalls, 1024),
 		LinkCalls:         cmp.Or(l.LinkCalls, 4096),
 		Buffered:          cmp.Or(l.Buffered, GiB),

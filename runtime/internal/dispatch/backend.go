@@ -38,33 +38,36 @@ func (b *backend) stop() {
 }
 
 // serve makes one attempt at a call, within the source's limits.
-func (m *mount) serve(ctx context.Context, call *tool.Call, limit int) (tool.Result, error) {
+func (m *mount) serve(ctx context.Context, call *tool.Call, limit int, starting func() error) (tool.Result, error) {
 	count := &m.calls
 	if call.Method == tool.Subscribe {
 		count = &m.subscriptions
 	}
 	defer count.Add(-1)
 	// A remote source's own node limits it, as the link limits the way there.
-	if count.Add(1) > int64(limit) && m.supervisor != nil {
-		return tool.Result{}, tool.Errorf(tool.Overloaded, tool.NotRun, "the source has %d calls in flight, its limit (limits.sourceCalls)", limit)
-	}
-	if m.supervisor == nil {
-		return m.handler(ctx, call)
-	}
-	if m.retired.Load() {
-		return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the source was removed or replaced")
-	}
-	if m.turns != nil && call.Method != tool.Subscribe {
-		if err := m.awaitTurn(ctx, call.Route.Locked); err != nil {
+	if load := count.Add(1); !m.remote {
+		switch {
+		case load > int64(limit):
+			return tool.Result{}, tool.Errorf(tool.Overloaded, tool.NotRun, "the source has %d calls in flight, its limit (limits.sourceCalls)", limit)
+		case m.retired.Load():
+			return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the source was removed or replaced")
+		case m.turns != nil && call.Method != tool.Subscribe:
+			if err := m.awaitTurn(ctx, call.Route.Locked); err != nil {
+				return tool.Result{}, err
+			}
+			defer func() { <-m.turns }()
+		}
+		if err := m.supervisor.Await(ctx); err != nil {
 			return tool.Result{}, err
 		}
-		defer func() { <-m.turns }()
 	}
-	if err := m.supervisor.Await(ctx); err != nil {
-		return tool.Result{}, err
+	if starting != nil {
+		if err := starting(); err != nil {
+			return tool.Result{}, err
+		}
 	}
 	result, err := m.handler(ctx, call)
-	if err == nil {
+	if err == nil && !m.remote {
 		m.supervisor.Served()
 	}
 	return result, err

@@ -14,16 +14,21 @@ import (
 // Call serves one call, which it changes on the way. The error is a *tool.Error that
 // says where it happened, or the tool's own *tool.RPCError.
 func (d *Dispatcher) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	if call.Method == tool.Subscribe {
+	switch {
+	case call.Method == tool.Subscribe:
 		return d.subscribe(ctx, call)
+	case call.IdempotencyKey != "":
+		return d.outlast(ctx, *call)
+	default:
+		return d.fly(&flight{parent: ctx}, call)
 	}
-	return d.fly(&flight{parent: ctx}, call)
 }
 
 // Resume is Call on behalf of a task: its work, or a request to the source that has it.
 // The caller's access is checked again, but it is not counted, confirmed or kept again.
-func (d *Dispatcher) Resume(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	return d.fly(&flight{parent: ctx, admitted: true}, call)
+// starting, unless it is nil, is called when the call has waited its turn, and can refuse it.
+func (d *Dispatcher) Resume(ctx context.Context, call *tool.Call, starting func() error) (tool.Result, error) {
+	return d.fly(&flight{parent: ctx, admitted: true, starting: starting}, call)
 }
 
 // fly runs a call from its start to its record.

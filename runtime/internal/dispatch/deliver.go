@@ -64,7 +64,7 @@ func (d *Dispatcher) attempt(ctx context.Context, f *flight, m *mount, call *too
 	call.Route.Node, call.Route.Source = m.Node, m.Source
 	call.Caller.Headers = m.forwarded(call.Caller.Headers)
 
-	result, err := m.serve(ctx, call, d.cfg.Limits.SourceCalls)
+	result, err := m.serve(ctx, call, d.cfg.Limits.SourceCalls, f.starting)
 	switch limit := d.cfg.Limits.Message; {
 	case err != nil || method == tool.Subscribe:
 	case len(result.JSON) == 0:

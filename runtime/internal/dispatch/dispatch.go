@@ -34,6 +34,8 @@ type Config struct {
 	Keeper Keeper
 	// Middleware wraps the delivery of authorized calls, the first outermost.
 	Middleware []tool.Middleware
+	// AwaitRemote waits briefly for the peers that a starting node dials to say what they offer.
+	AwaitRemote func(context.Context)
 	// Observe gets a record of each call as it ends. It must not block.
 	Observe func(Record)
 }
@@ -77,6 +79,9 @@ func New(cfg Config) *Dispatcher {
 	cfg.Limits = cfg.Limits.WithDefaults()
 	cfg.NameLimit = cmp.Or(cfg.NameLimit, 48)
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	if cfg.AwaitRemote == nil {
+		cfg.AwaitRemote = func(context.Context) {}
+	}
 	d := &Dispatcher{
 		cfg:     cfg,
 		states:  newSigner(cfg.Secret),

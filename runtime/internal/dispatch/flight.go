@@ -27,6 +27,7 @@ type flight struct {
 	attempts int
 	// admitted marks the work of a task, which was counted and confirmed when the task was made.
 	admitted bool
+	starting func() error
 
 	mu       sync.Mutex
 	deadline time.Time // zero until the target is known, and for a subscription
@@ -43,11 +44,6 @@ type flightKey struct{}
 func flightOf(ctx context.Context) *flight {
 	f, _ := ctx.Value(flightKey{}).(*flight)
 	return f
-}
-
-// Detach returns a context for work that outlives the running call, and is not nested in it.
-func Detach(ctx context.Context) context.Context {
-	return context.WithValue(context.WithoutCancel(ctx), flightKey{}, nil)
 }
 
 func (f *flight) Deadline() (time.Time, bool) {

@@ -145,9 +145,15 @@ func (d *Dispatcher) await(ctx context.Context, b *backend) error {
 	return d.locate(b.supervisor.Await(ctx), b.local.Name)
 }
 
-// AwaitStart waits briefly for sources on their first start, so that a client's first
-// listing is whole. A source that takes longer is announced as a change.
+// AwaitStart waits briefly for sources and peers on their first start, so that a client's
+// first listing is whole. One that takes longer is announced as a change.
 func (d *Dispatcher) AwaitStart(ctx context.Context) {
+	d.AwaitSources(ctx)
+	d.cfg.AwaitRemote(ctx)
+}
+
+// AwaitSources is AwaitStart for local sources alone.
+func (d *Dispatcher) AwaitSources(ctx context.Context) {
 	for _, m := range d.snapshot().unpublished {
 		if status := m.supervisor.Status(); status.State == supervise.Starting && status.Restarts == 0 {
 			brief, cancel := context.WithDeadline(ctx, status.Since.Add(firstListingWait))

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -16,7 +17,7 @@ const (
 	RPCError  = "rpc_error"
 )
 
-// A Record is what is known of a call that has ended. It holds none of the call's contents.
+// A Record is what is known of a call that has ended.
 type Record struct {
 	Start    time.Time
 	Duration time.Duration
@@ -25,14 +26,17 @@ type Record struct {
 	// Address is the name that the caller gave, if that led nowhere.
 	Address string
 	// Node and Source served the call, and are empty if it reached no source.
-	Node, Source              string
-	RequestBytes, ResultBytes int
-	Attempts                  int
+	Node, Source string
+	RequestBytes int
+	Attempts     int
 	// Status is OK, ToolError, RPCError or the code of Failure.
 	Status  string
 	Failure *tool.Error
 	// TraceParent is the call's W3C trace context, or "".
 	TraceParent string
+
+	// Arguments and Result are the call's own bytes, which must be copied to be kept.
+	Arguments, Result json.RawMessage
 
 	hops int
 }
@@ -45,7 +49,7 @@ func newRecord(f *flight, call *tool.Call) Record {
 	const longestName = 256
 	return Record{
 		Start: f.start, Caller: call.Caller.Identity, Method: call.Method, hops: call.Route.Hops,
-		Address: call.Name[:min(len(call.Name), longestName)], RequestBytes: requestSize(call),
+		Address: call.Name[:min(len(call.Name), longestName)], RequestBytes: requestSize(call), Arguments: call.Arguments,
 	}
 }
 
@@ -53,7 +57,7 @@ func (d *Dispatcher) record(f *flight, r *Record, span trace.Span, result tool.R
 	if f.method == tool.Subscribe {
 		return // it ends when its caller leaves, which says nothing
 	}
-	r.Duration, r.ResultBytes, r.Attempts, r.TraceParent = time.Since(f.start), len(result.JSON), f.attempts, f.trace.Parent
+	r.Duration, r.Result, r.Attempts, r.TraceParent = time.Since(f.start), result.JSON, f.attempts, f.trace.Parent
 	if f.target.address != "" {
 		r.Address = f.target.address
 	}

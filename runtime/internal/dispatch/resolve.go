@@ -66,7 +66,10 @@ func (d *Dispatcher) resolve(ctx context.Context, call *tool.Call, r request) (t
 			return target{}, err
 		}
 	} else if slices.ContainsFunc(s.unpublished, func(m *mount) bool { return m.part() == "" || r.kind >= tool.Resources }) {
-		d.AwaitStart(ctx)
+		d.AwaitSources(ctx)
+	}
+	if _, found := d.snapshot().lookup(r); !found && call.Route.Hops == 0 {
+		d.cfg.AwaitRemote(ctx)
 	}
 	s = d.snapshot()
 	if t, ok := s.lookup(r); ok {

@@ -36,7 +36,7 @@ func (d *Dispatcher) converse(f *flight, call *tool.Call, confirm bool) (result 
 		}
 	}
 	if carried.Node != "" {
-		if err := pin(f, carried.Node); err != nil {
+		if err := pin(f, call, carried.Node); err != nil {
 			return result, err
 		}
 	}
@@ -65,7 +65,7 @@ func (d *Dispatcher) converse(f *flight, call *tool.Call, confirm bool) (result 
 }
 
 // pin narrows a flight's target to one node's member.
-func pin(f *flight, node string) error {
+func pin(f *flight, call *tool.Call, node string) error {
 	members := f.target.candidates()
 	i := slices.IndexFunc(members, func(m *mount) bool { return m.Node == node })
 	if i < 0 {
@@ -73,6 +73,7 @@ func pin(f *flight, node string) error {
 	}
 	f.target.one[0], f.target.members = members[i], nil
 	f.request.name, f.request.exact = f.target.name, sourceKey{node, members[i].Source}
+	call.Route.Node, call.Route.Source = node, members[i].Source
 	return nil
 }
 

@@ -43,7 +43,7 @@ func endSpan(span trace.Span, r *Record, err error) {
 		attribute.String("meshlite.source", r.Source),
 		attribute.Int("meshlite.attempts", r.Attempts),
 		attribute.Int("meshlite.request.size", r.RequestBytes),
-		attribute.Int("meshlite.response.size", r.ResultBytes),
+		attribute.Int("meshlite.response.size", len(r.Result)),
 	)
 	switch r.Method {
 	case tool.CallTool:

@@ -1,0 +1,115 @@
+package runtime
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// maxCounted bounds the sources that are counted apart, since peers choose their own names.
+const maxCounted = 256
+
+var latencyBounds = [...]time.Duration{
+	100 * time.Microsecond, 500 * time.Microsecond, time.Millisecond, 5 * time.Millisecond, 10 * time.Millisecond,
+	50 * time.Millisecond, 100 * time.Millisecond, 500 * time.Millisecond, time.Second, 5 * time.Second,
+	10 * time.Second, 30 * time.Second, time.Minute, 5 * time.Minute,
+}
+
+// Metrics are a node's counters since it started.
+type Metrics struct {
+	// LatencyBounds are the upper bounds of the buckets in each source's Latency.
+	LatencyBounds []time.Duration `json:"latencyBounds"`
+	Sources       []SourceMetrics `json:"sources"`
+	// JournalDropped counts the calls that the journal had no room for.
+	JournalDropped uint64    `json:"journalDropped"`
+	StoreSize      tool.Size `json:"storeSize"`
+}
+
+// SourceMetrics count the calls that ended at one source. Those that reached none are
+// under empty names, and those past the first 256 sources under the source "*".
+type SourceMetrics struct {
+	Node   string `json:"node"`
+	Source string `json:"source"`
+	// Calls are by the Status of a [CallRecord].
+	Calls map[string]uint64 `json:"calls"`
+	// Latency has a count for each of the bounds, and one more for slower calls. Time is their sum.
+	Latency []uint64      `json:"latency"`
+	Time    time.Duration `json:"time"`
+}
+
+// Metrics returns the node's counters.
+func (n *Node) Metrics() Metrics {
+	m := Metrics{LatencyBounds: slices.Clone(latencyBounds[:]), Sources: n.records.counts.read(), StoreSize: tool.Size(n.local.Size())}
+	if n.records.journal != nil {
+		m.JournalDropped = n.records.journal.Dropped()
+	}
+	return m
+}
+
+type callCounts struct {
+	mu      sync.Mutex
+	sources map[[2]string]*sourceCounts // by node and source
+}
+
+type sourceCounts struct {
+	statuses [len(callStatuses)]uint64
+	latency  [len(latencyBounds) + 1]uint64
+	time     time.Duration
+}
+
+// callStatuses ends with the one for any code that this version does not know.
+var callStatuses = [...]tool.Code{
+	dispatch.OK, dispatch.ToolError, dispatch.RPCError, tool.NotFound, tool.Invalid, tool.Denied, tool.Unavailable,
+	tool.Timeout, tool.Cancelled, tool.TooLarge, tool.Overloaded, tool.Crashed, tool.Protocol, tool.Conflict, "other",
+}
+
+func (c *callCounts) add(r *dispatch.Record) {
+	status := slices.Index(callStatuses[:], tool.Code(r.Status))
+	if status < 0 {
+		status = len(callStatuses) - 1
+	}
+	bucket, _ := slices.BinarySearch(latencyBounds[:], r.Duration)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	counts := c.of([2]string{r.Node, r.Source})
+	counts.statuses[status]++
+	counts.latency[bucket]++
+	counts.time += r.Duration
+}
+
+func (c *callCounts) of(key [2]string) *sourceCounts {
+	if counts := c.sources[key]; counts != nil {
+		return counts
+	}
+	if rest := [2]string{"", "*"}; len(c.sources) >= maxCounted && key != rest {
+		return c.of(rest)
+	}
+	if c.sources == nil {
+		c.sources = map[[2]string]*sourceCounts{}
+	}
+	c.sources[key] = &sourceCounts{}
+	return c.sources[key]
+}
+
+func (c *callCounts) read() (all []SourceMetrics) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key, counts := range c.sources {
+		m := SourceMetrics{Node: key[0], Source: key[1], Calls: map[string]uint64{}, Latency: slices.Clone(counts.latency[:]), Time: counts.time}
+		for i, count := range counts.statuses {
+			if count > 0 {
+				m.Calls[string(callStatuses[i])] = count
+			}
+		}
+		all = append(all, m)
+	}
+	slices.SortFunc(all, func(a, b SourceMetrics) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Source, b.Source))
+	})
+	return all
+}
