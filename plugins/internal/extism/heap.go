@@ -45,8 +45,8 @@ func (h *heap) alloc(length uint64) (offset uint64, err error) {
 		if length > maxBlock {
 			return 0, fmt.Errorf("it asked the host for a block of %d bytes", length)
 		}
-		if err := h.budget.Charge(int(blockGap + length)); err != nil {
-			return 0, fmt.Errorf("no room for a block of %d bytes: %w", length, err)
+		if h.budget.Charge(int(blockGap+length)) != nil { // the budget remembers why
+			return 0, fmt.Errorf("no room for a block of %d bytes", length)
 		}
 		b = block{offset: uint64(len(h.data)) + blockGap, capacity: length}
 		h.data = append(h.data, make([]byte, blockGap+length)...)
