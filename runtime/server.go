@@ -1,21 +1,139 @@
 package runtime
 
 import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/upstream"
+	"github.com/meshlite/meshlite/runtime/internal/upstream/child"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// Server describes an existing MCP server.
+// Server describes an existing MCP server: either a Command to run or a URL to reach.
 type Server struct {
 	tool.Settings
 
+	// Command is the program of a stdio server: a name on PATH, or a path.
+	Command string `json:"command,omitempty"`
+	// Args reach the program exactly as they are; no shell reads them.
+	Args []string `json:"args,omitempty"`
+	// Env adds to the few variables that every child gets, such as PATH and HOME.
+	Env map[string]string `json:"env,omitempty"`
+	// InheritEnv gives the child all of the node's variables.
+	InheritEnv bool `json:"inheritEnv,omitempty"`
+	// Cwd is the child's working folder. Empty means the node's.
+	Cwd string `json:"cwd,omitempty" config:"path"`
+
+	// URL is the endpoint of an HTTP server.
+	URL string `json:"url,omitempty" config:"alias=serverUrl"`
+	// Type "sse" tries the old HTTP+SSE transport first. Other values, such as "stdio" and
+	// "http", change nothing: the transport is detected.
+	Type string `json:"type,omitempty"`
+	// Headers go with every HTTP request.
+	Headers map[string]string `json:"headers,omitempty"`
+	// OAuth says how to get tokens. With the zero value, a login registers a client by itself.
+	OAuth ServerOAuth `json:"oauth,omitzero"`
+
+	// Protocol pins the era, as "legacy" or "modern". Empty or "auto" detects it.
+	Protocol string `json:"protocol,omitempty"`
+	// Roots are the folders that the server is told to work in. With none, it is offered no roots.
+	Roots []string `json:"roots,omitempty" config:"path"`
+	// Share "caller" gives each client a child or session of its own, with the client's roots
+	// and working folder. Empty or "node" shares one among all.
+	Share string `json:"share,omitempty"`
+	// IdleTimeout is how long a client's own child outlasts its last call. Zero means 5 minutes.
+	IdleTimeout time.Duration `json:"idleTimeout,omitempty"`
+
+	// TLS replaces the default settings for HTTPS, as for a private authority.
+	TLS *tls.Config `json:"-"`
+	// Secrets are kept out of errors, logs and status, as the values of Env and Headers are.
+	Secrets []string `json:"-"`
 	// Err, if it is not nil, is why the server cannot start.
 	Err error `json:"-"`
 }
 
-type serverPart struct{}
+// Check returns why the server could not start, as far as that can be told without starting it.
+func (s Server) Check() error {
+	switch {
+	case s.Err != nil:
+		return s.Err
+	case (s.Command == "") == (s.URL == ""):
+		return errors.New(`a server needs either "command" or "url"`)
+	case s.Protocol != "" && s.Protocol != "auto" && s.Protocol != "legacy" && s.Protocol != "modern":
+		return fmt.Errorf(`"protocol" is %q, and must be "auto", "legacy" or "modern"`, s.Protocol)
+	case s.Share != "" && s.Share != "node" && s.Share != "caller":
+		return fmt.Errorf(`"share" is %q, and must be "node" or "caller"`, s.Share)
+	case s.IdleTimeout < 0:
+		return errors.New(`"idleTimeout" must not be negative`)
+	case s.URL != "":
+		return cmp.Or(s.endpoint().Check(), s.OAuth.check())
+	default:
+		return nil
+	}
+}
+
+func (s Server) endpoint() upstream.Endpoint {
+	return upstream.Endpoint{URL: s.URL, Headers: s.Headers, PreferSSE: strings.EqualFold(s.Type, "sse"), TLS: s.TLS}
+}
+
+// AddServer adds an MCP server, and waits until it is ready. See [Node.AddSource] for
+// what happens if it fails to start, or if the name is in use.
+func (n *Node) AddServer(ctx context.Context, name string, server Server) error {
+	if err := server.Check(); err != nil {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "%s: %w", name, err)
+	}
+	return n.add(ctx, n.newServer(name, server))
+}
+
+// AddMCPServer adds a server of the go-sdk's that runs in this process, as [Node.AddServer] does.
+// All callers share one session with it.
+func (n *Node) AddMCPServer(ctx context.Context, name string, server *mcp.Server, settings tool.Settings) error {
+	if server == nil {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "the server for %q is nil", name)
+	}
+	source := upstream.Embedded(n.upstreamOptions(name, settings), server)
+	return n.add(ctx, dispatch.Local{Name: name, Kind: "mcp", Settings: settings, Source: source})
+}
 
 // newServer starts nothing and cannot fail: whatever is wrong is the error of the source's Run.
 func (n *Node) newServer(name string, server Server) dispatch.Local {
-	return dispatch.Local{Name: name, Kind: "stdio", Settings: server.Settings}
+	opts := n.upstreamOptions(name, server.Settings)
+	if server.Protocol != "auto" {
+		opts.Era = upstream.Era(server.Protocol)
+	}
+	opts.Roots, opts.PerCaller, opts.IdleTimeout = server.Roots, server.Share == "caller", server.IdleTimeout
+	opts.Secrets = append([]string{server.OAuth.ClientSecret}, server.Secrets...)
+
+	local := dispatch.Local{Name: name, Kind: "stdio", Settings: server.Settings}
+	if server.URL != "" {
+		local.Kind = "http"
+	}
+	switch err := server.Check(); {
+	case err != nil:
+		local.Source = upstream.Broken(opts, err)
+	case server.URL != "":
+		endpoint := server.endpoint()
+		endpoint.Proxy, endpoint.Account = n.cfg.Proxy, n.newAccount(name, server)
+		local.Source = upstream.HTTP(opts, endpoint)
+	default:
+		local.Source = upstream.Command(opts, child.Command{
+			Path: server.Command, Args: server.Args, Dir: server.Cwd, Env: server.Env, InheritEnv: server.InheritEnv,
+		})
+	}
+	return local
+}
+
+func (n *Node) upstreamOptions(name string, settings tool.Settings) upstream.Options {
+	return upstream.Options{
+		Name: name, Version: cmp.Or(moduleVersion(), "devel"), StartTimeout: settings.StartTimeout,
+		Limits: n.limits, Budget: n.budget, Log: n.log, Store: n.local,
+	}
 }

@@ -1,0 +1,91 @@
+package child
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// safeNames are the variables that programs need to find their way about, in upper case.
+// With those that start with LC_ or XDG_, they are all that a child gets unasked.
+const safeNames = " PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG LANGUAGE DISPLAY WAYLAND_DISPLAY" +
+	" HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY" +
+	" SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE" +
+	" APPDATA LOCALAPPDATA COMSPEC HOMEDRIVE HOMEPATH OS PATHEXT PROCESSOR_ARCHITECTURE PROGRAMDATA" +
+	" PROGRAMFILES PROGRAMFILES(X86) SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE WINDIR "
+
+func isSafe(name string) bool {
+	name = strings.ToUpper(name)
+	return strings.HasPrefix(name, "LC_") || strings.HasPrefix(name, "XDG_") ||
+		!strings.Contains(name, " ") && strings.Contains(safeNames, " "+name+" ")
+}
+
+// environment returns the child's variables, given ours. Of repeated names the last counts.
+func (c Command) environment(ours []string) []string {
+	env := []string{} // nil would inherit everything
+	for _, entry := range ours {
+		if name, _, _ := strings.Cut(entry, "="); c.InheritEnv || isSafe(name) {
+			env = append(env, entry)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
+		env = append(env, name+"="+c.Env[name])
+	}
+	return env
+}
+
+// A Variable is one entry of a child's environment.
+type Variable struct {
+	Name, Value string
+	// Private says that the command sets it, under a name that is not on the safe list.
+	Private bool
+}
+
+// Variables returns the environment that the child would get now.
+func (c Command) Variables() (variables []Variable) {
+	for _, entry := range c.environment(os.Environ()) {
+		name, value, _ := strings.Cut(entry, "=")
+		_, set := c.Env[name]
+		variables = append(variables, Variable{name, value, set && !isSafe(name)})
+	}
+	return variables
+}
+
+func lookup(env []string, wanted string) string {
+	for _, entry := range slices.Backward(env) {
+		if name, value, _ := strings.Cut(entry, "="); name == wanted || runtime.GOOS == "windows" && strings.EqualFold(name, wanted) {
+			return value
+		}
+	}
+	return ""
+}
+
+// find returns the program's absolute path. It searches the child's PATH rather than ours.
+func (c Command) find(searchPath string) (string, error) {
+	if filepath.Base(c.Path) != c.Path {
+		path := c.Path
+		if !filepath.IsAbs(path) {
+			path, _ = filepath.Abs(filepath.Join(c.Dir, path)) // LookPath refuses an empty path
+		}
+		found, err := exec.LookPath(path)
+		if err != nil {
+			return "", errors.Unwrap(err)
+		}
+		return found, nil
+	}
+	for _, dir := range filepath.SplitList(searchPath) {
+		if found, err := exec.LookPath(filepath.Join(dir, c.Path)); err == nil && filepath.IsAbs(dir) {
+			return found, nil
+		}
+	}
+	if strings.Contains(c.Path, " ") {
+		return "", fmt.Errorf(`%w; arguments belong in "args"`, exec.ErrNotFound)
+	}
+	return "", exec.ErrNotFound
+}

@@ -1,0 +1,36 @@
+package child
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// maxDescendants bounds the handles that one stop holds.
+const maxDescendants = 256
+
+// dieWithParent covers the moment before the watchdog starts, and systems with no shell.
+func dieWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGKILL }
+
+// descendants returns handles to the processes beneath pid, whatever their group.
+func descendants(pid int) (found []*os.Process) {
+	for queue := []int{pid}; len(queue) > 0; queue = queue[1:] {
+		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", queue[0])) // the pattern is valid
+		for _, list := range lists {
+			text, _ := os.ReadFile(list) // the thread may have ended
+			for field := range strings.FieldsSeq(string(text)) {
+				id, err := strconv.Atoi(field)
+				if err != nil || len(found) == maxDescendants {
+					return found
+				}
+				if process, err := os.FindProcess(id); err == nil {
+					found, queue = append(found, process), append(queue, id)
+				}
+			}
+		}
+	}
+	return found
+}

@@ -1,0 +1,267 @@
+package upstream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"mime"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime/internal/wire"
+	"github.com/meshlite/meshlite/tool"
+)
+
+const (
+	eventStream = "text/event-stream"
+	// drainWait bounds the wait for a response to end after its result, so that its connection is reused.
+	drainWait = time.Second
+)
+
+// An httpLink carries a session over HTTP. With Streamable HTTP each request has a response of
+// its own, which outlasts the session if need be; the old transport has one stream for all.
+type httpLink struct {
+	*endpoint
+	s *session
+
+	// target is where messages are posted. The old transport's handshake changes it.
+	target *url.URL
+	// id is the server's name for a legacy session.
+	id atomic.Pointer[string]
+	// listened says that the server has once granted a stream of notifications.
+	listened bool
+}
+
+// An exchange is one HTTP request and its response.
+type exchange struct {
+	method string
+	header http.Header
+	body   []byte
+	// sent is set once the server may have seen the request.
+	sent *atomic.Bool
+
+	response *http.Response
+	hangUp   context.CancelFunc
+	// detach keeps the end of the caller's context from hanging up.
+	detach func() bool
+}
+
+func (x *exchange) close() {
+	x.detach()
+	x.hangUp()
+	_ = x.response.Body.Close()
+}
+
+func (x *exchange) isStream() bool {
+	kind, _, _ := mime.ParseMediaType(x.response.Header.Get("Content-Type"))
+	return kind == eventStream
+}
+
+func (l *httpLink) withdraw(r *request) bool { return !r.sent.Load() }
+
+func (l *httpLink) send(ctx context.Context, r *request) error {
+	budget := l.s.src.opts.Budget
+	if !budget.Take(len(r.body)) {
+		return tool.Errorf(tool.Overloaded, tool.NotRun, "%w", &wire.Refusal{Code: tool.Overloaded})
+	}
+	defer budget.Release(len(r.body))
+	x := &exchange{method: http.MethodPost, header: l.headerFor(ctx, r), body: r.body, sent: &r.sent}
+	err := l.start(ctx, x, r)
+	if err == nil {
+		if id := x.response.Header.Get(wire.HeaderSession); id != "" && r.method == wire.Initialize {
+			l.id.Store(&id)
+		}
+		err = l.await(ctx, x, r)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func (l *httpLink) post(ctx context.Context, message []byte) error {
+	x := &exchange{method: http.MethodPost, header: l.headerFor(ctx, nil), body: message, sent: new(atomic.Bool)}
+	err := l.start(ctx, x, nil)
+	if err == nil {
+		l.finish(x)
+	}
+	return err
+}
+
+// get opens a stream of events, after the event lastID if that is not empty.
+func (l *httpLink) get(ctx context.Context, r *request, lastID string) (*exchange, error) {
+	x := &exchange{method: http.MethodGet, header: l.headerFor(ctx, r), sent: new(atomic.Bool)}
+	x.header.Set("Accept", eventStream)
+	x.header.Del("Content-Type")
+	if lastID != "" && isHeaderValue(lastID) {
+		x.header.Set(wire.HeaderLastEventID, lastID)
+	}
+	if err := l.start(ctx, x, nil); err != nil {
+		return nil, err
+	}
+	if !x.isStream() {
+		x.close()
+		return nil, tool.Errorf(tool.Protocol, tool.NotRun, "%s answered with no event stream: %w", l.url.Host, errNoStream)
+	}
+	return x, nil
+}
+
+// start makes an exchange, which the caller closes if the error is nil. A request that is
+// refused for its token is sent once more, with a new one.
+func (l *httpLink) start(ctx context.Context, x *exchange, r *request) error {
+	for renewed := false; ; renewed = true {
+		token, err := l.authorize(ctx, x.header)
+		if err != nil {
+			return err
+		}
+		if err := l.roundTrip(ctx, x); err != nil {
+			return l.broken(ctx, x, err)
+		}
+		if x.response.StatusCode/100 == 2 {
+			return nil
+		}
+		refusal := l.readRefusal(x)
+		callersOwn := token == "" && x.header["Authorization"] != nil
+		if l.account == nil || callersOwn || !l.account.Concerns(x.response) {
+			return l.explain(refusal, r)
+		}
+		x.sent.Store(false)
+		if err := l.account.Refused(ctx, token, x.response, renewed); err != nil {
+			return l.unauthorized(ctx, err)
+		}
+	}
+}
+
+func (l *httpLink) authorize(ctx context.Context, header http.Header) (token string, err error) {
+	if l.account == nil {
+		return "", nil
+	}
+	if token, err = l.account.Token(ctx); err != nil {
+		return "", l.unauthorized(ctx, err)
+	}
+	if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	return token, nil
+}
+
+func (l *httpLink) roundTrip(ctx context.Context, x *exchange) error {
+	own, hangUp := context.WithCancel(context.Background())
+	x.hangUp, x.detach = hangUp, context.AfterFunc(ctx, hangUp)
+	own = httptrace.WithClientTrace(own, &httptrace.ClientTrace{
+		// The transport gets another connection only if the request cannot have run on the last.
+		GetConn: func(string) { x.sent.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { x.sent.Store(true) },
+	})
+	request, err := http.NewRequestWithContext(own, x.method, l.target.String(), bytes.NewReader(x.body))
+	if err == nil {
+		request.Header, request.Host = x.header.Clone(), x.header.Get("Host")
+		x.response, err = l.client.Do(request) //nolint:bodyclose // the exchange closes it
+	}
+	if err != nil {
+		x.detach()
+		hangUp()
+	}
+	return err
+}
+
+// finish reads what is left of a response in the background.
+func (l *httpLink) finish(x *exchange) {
+	x.detach()
+	draining := x.response.Body != http.NoBody && l.s.spawn(func() {
+		defer x.close()
+		defer time.AfterFunc(drainWait, x.hangUp).Stop()
+		defer context.AfterFunc(l.s.ctx, x.hangUp)()
+		_, _ = io.CopyN(io.Discard, x.response.Body, 64<<10) // a failure costs only the connection
+	})
+	if !draining {
+		x.close()
+	}
+}
+
+// close ends a legacy session that the server still knows.
+func (l *httpLink) close(reason error) error {
+	defer l.client.CloseIdleConnections()
+	if l.id.Load() == nil || !errors.Is(reason, errStopped) {
+		return reason
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), drainWait)
+	defer cancel()
+	x := &exchange{method: http.MethodDelete, header: l.headerFor(ctx, nil), sent: new(atomic.Bool)}
+	if _, err := l.authorize(ctx, x.header); err == nil && l.roundTrip(ctx, x) == nil {
+		x.close()
+	}
+	return reason
+}
+
+// headerFor layers the caller's headers, the configured ones and the protocol's, in that order.
+func (l *httpLink) headerFor(ctx context.Context, r *request) http.Header {
+	header, terms := make(http.Header, 8+len(l.header)), l.s.terms.Load()
+	if r != nil && r.call != nil {
+		forward(header, r.call)
+	}
+	maps.Copy(header, l.header)
+	// With one of these under its usual name, net/http would itself send a request twice.
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values, ok := header[name]; ok {
+			header[strings.ToLower(name)] = values
+			delete(header, name)
+		}
+	}
+	if header["User-Agent"] == nil {
+		header.Set("User-Agent", "meshlite")
+	}
+	header.Set("Content-Type", "application/json")
+	header.Set("Accept", "application/json, "+eventStream)
+	setIfValid(header, wire.HeaderVersion, terms.version)
+	if id := l.id.Load(); id != nil {
+		header.Set(wire.HeaderSession, *id)
+	}
+	if r == nil {
+		return header
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		// Whole seconds, since proxies read an integer; rounded up, so that ours is the first to pass.
+		header.Set(wire.HeaderTimeout, strconv.Itoa(max(int((time.Until(deadline)+time.Second-1)/time.Second), 1)))
+	}
+	if terms.dialect == modern {
+		header.Set(wire.HeaderMethod, string(r.method))
+		if wire.NameKey(r.method) != "" {
+			header.Set(wire.HeaderName, wire.EncodeHeader(r.call.Name))
+			l.s.src.traitsOf(r.call).mirrors.Set(header, r.call.Arguments)
+		}
+	}
+	return header
+}
+
+// forward adds the caller's headers and trace context, but nothing that describes the hop.
+func forward(header http.Header, call *tool.Call) {
+	ofTheHop := []string{
+		"Accept", "Accept-Encoding", "Connection", "Expect", "Host", "Keep-Alive", "Proxy-Authorization", "Proxy-Connection",
+		"Te", "Trailer", "Transfer-Encoding", "Upgrade", wire.HeaderLastEventID, wire.HeaderTimeout,
+	}
+	for name, values := range call.Caller.Headers {
+		name = http.CanonicalHeaderKey(name)
+		reserved := strings.HasPrefix(name, "Mcp-") || strings.HasPrefix(name, "Content-") || slices.Contains(ofTheHop, name)
+		if !reserved && wire.IsHeaderName(name) && isHeaderValue(strings.Join(values, "")) {
+			header[name] = values
+		}
+	}
+	setIfValid(header, wire.HeaderTraceParent, call.Trace.Parent)
+	setIfValid(header, wire.HeaderTraceState, call.Trace.State)
+	setIfValid(header, wire.HeaderBaggage, call.Trace.Baggage)
+}
+
+func setIfValid(header http.Header, name, value string) {
+	if value != "" && isHeaderValue(value) {
+		header.Set(name, value)
+	}
+}

@@ -1,0 +1,195 @@
+package upstream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime/internal/upstream/oauth"
+	"github.com/meshlite/meshlite/runtime/internal/wire"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// refusalSize bounds what is read of the body of an HTTP error.
+const refusalSize = 64 << 10
+
+var errUnreachable = errors.New("cannot reach")
+
+// httpStatus is the cause of an error that was an HTTP status.
+type httpStatus int
+
+func (s httpStatus) Error() string { return "HTTP " + strconv.Itoa(int(s)) }
+
+func statusText(response *http.Response) string {
+	return strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", http.StatusText(response.StatusCode)))
+}
+
+// broken is the error of an exchange that got no response. Errors name only the server's
+// host, since the path of a URL may be a secret too.
+func (l *httpLink) broken(ctx context.Context, x *exchange, err error) *tool.Error {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	switch {
+	case ctx.Err() != nil:
+		return tool.Interrupted(ctx, tool.Unknown)
+	case x.sent.Load():
+		return tool.Errorf(tool.Unavailable, tool.Unknown, "the connection to %s was lost before a reply came: %w", l.url.Host, err)
+	default:
+		cause := fmt.Errorf("%w %s: %w", errUnreachable, l.url.Host, err)
+		return tool.Errorf(tool.Unavailable, tool.NotRun, "%w", cause)
+	}
+}
+
+// unauthorized is the error of a request that no token could be had for. If only a login
+// will help, the session ends, so that the source's status comes to say so.
+func (l *httpLink) unauthorized(ctx context.Context, err error) *tool.Error {
+	switch {
+	case ctx.Err() != nil:
+		return tool.Interrupted(ctx, tool.NotRun)
+	case errors.Is(err, oauth.ErrNoLogin):
+		failure := tool.Errorf(tool.Denied, tool.NotRun, "%w", err)
+		l.s.end(failure)
+		return failure
+	case errors.Is(err, oauth.ErrRefused):
+		return tool.Errorf(tool.Denied, tool.NotRun, "%w", err)
+	default:
+		return tool.Errorf(tool.Unavailable, tool.NotRun, "%w", fmt.Errorf("%w the authorization server: %w", errUnreachable, err))
+	}
+}
+
+// A refusal is a response whose status is not a success.
+type refusal struct {
+	*exchange
+	body []byte
+}
+
+func (l *httpLink) readRefusal(x *exchange) refusal {
+	defer x.close()
+	defer time.AfterFunc(drainWait, x.hangUp).Stop()
+	body, _ := io.ReadAll(io.LimitReader(x.response.Body, refusalSize)) // the status says enough
+	return refusal{x, body}
+}
+
+// explain turns a refusal into the server's own JSON-RPC error, or else one of ours.
+// R is nil for anything but a request.
+func (l *httpLink) explain(refused refusal, r *request) error {
+	status := refused.response.StatusCode
+	var own *tool.RPCError
+	message, fault := wire.Parse(refused.body, l.s.src.opts.Limits.Nesting)
+	if fault == nil && message.Error != nil {
+		own, _ = errors.AsType[*tool.RPCError](l.s.rpcError(message.Error))
+	}
+	answered := own != nil && r != nil && idOf(message.ID) == r.id
+
+	code, outcome := classify(status)
+	failure := tool.Errorf(code, outcome, "%s answered HTTP %s%s", l.url.Host, statusText(refused.response), l.quote(refused.exchange, refused.body))
+	failure.Cause = httpStatus(status)
+	switch {
+	case status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable:
+		if wait, ok := retryAfter(refused.response.Header.Get("Retry-After")); ok {
+			failure.Outcome, failure.RetryAfter = tool.NotRun, wait
+			failure.Message += fmt.Sprintf("; it asks for a pause of %s", wait.Round(time.Second))
+		}
+	case r != nil && l.isStale(refused, own, answered):
+		failure.Cause = errStale
+		l.s.end(failure)
+	case answered && code != tool.Denied:
+		return own
+	}
+	return failure
+}
+
+// classify says that a request did not run only if the status means so. A 503 may come from a
+// proxy whose server died mid-call, unless it has a Retry-After.
+func classify(status int) (tool.Code, tool.Outcome) {
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
+		return tool.Denied, tool.NotRun
+	case http.StatusNotFound, http.StatusGone:
+		return tool.Unavailable, tool.NotRun
+	case http.StatusRequestEntityTooLarge, http.StatusRequestHeaderFieldsTooLarge:
+		return tool.TooLarge, tool.NotRun
+	case http.StatusTooManyRequests:
+		return tool.Overloaded, tool.NotRun
+	case http.StatusRequestTimeout, http.StatusGatewayTimeout:
+		return tool.Timeout, tool.Unknown
+	case http.StatusSeeOther:
+		return tool.Protocol, tool.Unknown
+	}
+	if status >= 500 {
+		return tool.Unavailable, tool.Unknown
+	}
+	return tool.Protocol, tool.NotRun
+}
+
+// isStale reports whether a refusal means that the server has forgotten the session, changed its
+// era, or changed the headers that a tool needs.
+func (l *httpLink) isStale(refused refusal, own *tool.RPCError, answered bool) bool {
+	terms, status := l.s.terms.Load(), refused.response.StatusCode
+	switch {
+	case !terms.settled || status != http.StatusBadRequest && status != http.StatusNotFound:
+		return false
+	case own != nil && (own.Code == wire.CodeUnsupportedVersion || own.Code == wire.CodeHeaderMismatch):
+		return true
+	case terms.dialect == modern: // such a server names the request that it refuses
+		return !answered && l.s.src.opts.Era == Auto
+	case status == http.StatusNotFound:
+		return l.id.Load() != nil || terms.dialect == oldSSE
+	default: // many servers say 400 where the specification says 404
+		return bytes.Contains(bytes.ToLower(refused.body), []byte("session"))
+	}
+}
+
+func retryAfter(value string) (time.Duration, bool) {
+	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil {
+		return time.Duration(seconds) * time.Second, true
+	}
+	when, err := http.ParseTime(value)
+	return max(time.Until(when), 0), err == nil
+}
+
+// quote describes a response's body for an error, without any secret that it echoes.
+func (l *httpLink) quote(x *exchange, body []byte) string {
+	if location, err := x.response.Location(); err == nil {
+		return fmt.Sprintf(": a redirect to %s://%s, which is not followed; put the final URL in the configuration", location.Scheme, location.Host)
+	}
+	hidden := append([]string(nil), l.s.src.secrets...)
+	for name, values := range x.header {
+		if name == wire.HeaderSession || secretName().MatchString(name) {
+			hidden = append(hidden, secretsOf(name, strings.Join(values, ", "))...)
+		}
+	}
+	if len(l.url.Path) >= 2*shortestValue {
+		hidden = append(hidden, l.url.Path)
+	}
+	if strings.HasPrefix(x.response.Header.Get("Content-Type"), "text/html") {
+		body = textOfPage(body[:min(len(body), refusalSize)])
+	}
+	if text := newSecrets(hidden).excerpt(body); text != "" {
+		return ": " + text
+	}
+	return ""
+}
+
+// textOfPage returns an HTML page's title, or else its text.
+func textOfPage(page []byte) []byte {
+	if _, rest, ok := bytes.Cut(page, []byte("<title>")); ok {
+		page, _, _ = bytes.Cut(rest, []byte("</title>"))
+	}
+	var text []byte
+	for len(page) > 0 {
+		var words []byte
+		words, page, _ = bytes.Cut(page, []byte("<"))
+		_, page, _ = bytes.Cut(page, []byte(">"))
+		text = append(append(text, words...), ' ')
+	}
+	return text
+}

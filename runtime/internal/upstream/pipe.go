@@ -1,0 +1,180 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime/internal/upstream/child"
+	"github.com/meshlite/meshlite/runtime/internal/wire"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// flushWait bounds the wait for a server to take its last messages, and to give its own.
+const flushWait = time.Second
+
+var errHungUp = errors.New("the server hung up")
+
+// A Stream is a running server that takes and gives messages one to a line.
+type Stream struct {
+	// In is the server's standard input. Closing it must end a write that is blocked.
+	In io.WriteCloser
+	// Out is its standard output, which must reach its end when the server does.
+	Out io.ReadCloser
+	// Stop is called once In is closed. It ends the server, waits, and returns how it ended.
+	Stop func() error
+
+	// unread, if not nil, counts after Stop the bytes of In that the server never read.
+	unread func() int64
+}
+
+// Pipes returns a source that calls start at each of its own starts. The context ends when the
+// server is to stop, and the end of what goes to stderr is kept for errors and status.
+func Pipes(opts Options, start func(ctx context.Context, stderr io.Writer) (Stream, error)) *Source {
+	return newSource(opts, pipes(func(ctx context.Context, _ string, stderr io.Writer) (Stream, error) {
+		return start(ctx, stderr)
+	}), "pipes")
+}
+
+// Broken returns a source whose every start fails for the same reason.
+func Broken(opts Options, reason error) *Source {
+	return Pipes(opts, func(context.Context, io.Writer) (Stream, error) { return Stream{}, reason })
+}
+
+// Command returns a source that runs a child process.
+func Command(opts Options, command child.Command) *Source {
+	opts.Secrets = append(secretsOfArguments(command.Args), opts.Secrets...)
+	opts.Secrets = append(opts.Secrets, secretsOfVariables(command.Variables())...)
+	return newSource(opts, pipes(func(_ context.Context, dir string, stderr io.Writer) (Stream, error) {
+		process, err := command.Start(dir, stderr)
+		if err != nil {
+			return Stream{}, err
+		}
+		return Stream{In: process, Out: process.Stdout, Stop: process.Stop, unread: process.Unread}, nil
+	}), strings.Join(append([]string{command.Path}, command.Args...), "\x00"))
+}
+
+// pipes is a transport that starts a server, in the caller's folder if dir is not empty.
+type pipes func(ctx context.Context, dir string, stderr io.Writer) (Stream, error)
+
+// dialects puts legacy first: such servers may die of a request that they do not know, and
+// one that speaks both eras can ask its client questions directly only in that one.
+func (pipes) dialects() []dialect { return []dialect{legacy, modern} }
+
+// shake probes one running server. Silence cannot be told from a slow start, so the first
+// dialect gets nearly all of the time; a server of the other era answers at once with an error.
+func (pipes) shake(open func() (*session, error), dialects []dialect) (*session, error) {
+	s, err := open()
+	if err != nil {
+		return nil, err
+	}
+	var failures refusals
+	timeout := s.src.opts.StartTimeout
+	deadline := time.Now().Add(timeout)
+	for i, d := range dialects {
+		err := s.shake(d, time.Until(deadline)-timeout/10*time.Duration(len(dialects)-1-i))
+		if err == nil {
+			return s, nil
+		}
+		if failures = append(failures, err); s.ctx.Err() != nil {
+			break
+		}
+	}
+	return nil, s.close(failures.err())
+}
+
+func (start pipes) dial(s *session) error {
+	opts, dir := &s.src.opts, ""
+	l := &pipeLink{s: s, stderr: &tail{secrets: s.src.secrets, log: opts.Log}, drained: make(chan struct{})}
+	if s.guest != nil {
+		dir = s.guest.key.dir
+	} else {
+		s.src.stderr.Store(l.stderr)
+	}
+	var err error
+	if l.stream, err = start(s.ctx, dir, l.stderr); err != nil {
+		return err
+	}
+	l.writer, s.link = wire.NewLineWriter(l.stream.In, opts.Budget), l
+	go l.read(wire.NewLineReader(l.stream.Out, opts.Limits.Message, opts.Budget))
+	return nil
+}
+
+// A pipeLink carries a session over a Stream.
+type pipeLink struct {
+	s       *session
+	stream  Stream
+	writer  *wire.LineWriter
+	stderr  *tail
+	drained chan struct{} // closed when all of the server's output has been handled
+}
+
+func (l *pipeLink) read(lines *wire.LineReader) {
+	defer close(l.drained)
+	for {
+		line, err := lines.Next()
+		if err == nil {
+			l.s.receive(line, nil)
+		} else if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+			l.s.refused(refusal)
+		} else {
+			l.s.end(errHungUp)
+			return
+		}
+	}
+}
+
+func (l *pipeLink) send(ctx context.Context, r *request) (err error) {
+	r.line, err = l.writer.Write(ctx, r.body)
+	r.body = nil
+	if err == nil || ctx.Err() != nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		return tool.Errorf(refusal.Code, tool.NotRun, "%w", err)
+	}
+	l.s.end(errHungUp)
+	return nil
+}
+
+func (l *pipeLink) post(ctx context.Context, message []byte) error {
+	_, err := l.writer.Write(ctx, message)
+	return err
+}
+
+func (l *pipeLink) withdraw(r *request) bool { return r.line == nil || l.writer.Withdraw(r.line) }
+
+// close delivers every reply that the server has written, however it ends.
+func (l *pipeLink) close(reason error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), flushWait)
+	defer cancel()
+	if errors.Is(reason, errHungUp) {
+		cancel()
+	}
+	_ = l.writer.Close(ctx) // withdraw tells each request what became of it
+	_ = l.stream.In.Close()
+	exit := l.stream.Stop()
+	select {
+	case <-l.drained:
+	case <-time.After(errandTimeout): // something that the server started holds the pipe
+	}
+	_ = l.stream.Out.Close()
+	<-l.drained
+	<-l.writer.Done()
+	if l.stream.unread != nil {
+		l.writer.Unread(l.stream.unread())
+	}
+
+	failure := &tool.Error{Code: cmp.Or(tool.CodeOf(reason), tool.Unavailable), Outcome: tool.NotRun, Message: describe(reason), Cause: reason}
+	if errors.Is(reason, errHungUp) {
+		failure = tool.Errorf(tool.Crashed, tool.NotRun, "the server ended: %w", cmp.Or(exit, errors.New("it closed its output")))
+	}
+	if stderr := l.stderr.last(errorTail); stderr != "" {
+		failure.Message += fmt.Sprintf("; its stderr ends with: %s", stderr)
+	}
+	return failure
+}
