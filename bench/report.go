@@ -61,8 +61,10 @@ func (b *bench) note(format string, args ...any) {
 }
 
 // atLeast and atMost report a figure, usually a ratio to a rival, beside its target.
-func (b *bench) atLeast(what string, got, want float64) { b.target(what, got, "≥", want, got >= want) }
-func (b *bench) atMost(what string, got, want float64)  { b.target(what, got, "≤", want, got <= want) }
+func (b *bench) atLeast(what string, got, want float64) {
+	b.target(what, got, "≥", want, got >= want)
+}
+func (b *bench) atMost(what string, got, want float64) { b.target(what, got, "≤", want, got <= want) }
 
 func (b *bench) target(what string, got float64, relation string, want float64, met bool) {
 	if b.targets == nil {
