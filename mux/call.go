@@ -22,7 +22,7 @@ type outbound struct {
 }
 
 // Call is a [tool.Handler] that has the neighbour serve the call, exactly once or not at all.
-// With no link it fails at once, as not run. Once sent, it outlasts a cut for
+// With no link it fails at once, as not run. Once begun, it outlasts a cut for
 // [Config.ResumeWindow]. Its time is that of ctx, or call.Timeout if that is shorter.
 func (p *Peer) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
 	c := outbound{peer: p, call: call}
@@ -97,9 +97,9 @@ func (c *outbound) awaitLane(ctx context.Context) (*lane, *tool.Error) {
 	p, name := c.peer, c.peer.about.Name
 	for ctx.Err() == nil {
 		switch l := p.link; {
-		case c.sent && c.era != p.era:
-			return nil, tool.Errorf(tool.Unavailable, tool.Unknown, "the link to %s was lost before a reply came: %w", name, p.lost)
-		case l == nil && !c.sent:
+		case c.number != 0 && c.era != p.era:
+			return nil, tool.Errorf(tool.Unavailable, c.outcome(), "the link to %s was lost before a reply came: %w", name, p.lost)
+		case l == nil && c.number == 0:
 			return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "there is no link to %s", name)
 		case l == nil || !l.greeted || l == c.broken:
 			p.await(ctx)

@@ -83,7 +83,7 @@ func (p *Peer) retireIdle(l *Link, before int64) {
 func (n *lane) run() {
 	s, err := n.link.adopt(n.link.session.OpenStream())
 	for d := range n.requests {
-		unsent := err != nil || n.link.session.IsClosed()
+		unsent := err != nil || n.link.cut()
 		if !unsent {
 			err = n.exchange(s, d)
 		}

@@ -73,7 +73,8 @@ type Link struct {
 	rawStreams atomic.Int32
 	parting    atomic.Bool // a goodbye is on its way, so the other side will hang up
 
-	turn, sending, receiving sync.Mutex
+	turn               chan struct{} // held while a piece is queued; unlike a mutex, it is fair
+	sending, receiving sync.Mutex
 
 	// These are guarded by peer.mu.
 	greeted  bool
@@ -97,6 +98,7 @@ func newLink(e *Endpoint, socket *socket, secure *tls.Conn, dialled bool) *Link 
 		ready:   make(chan struct{}),
 		done:    make(chan struct{}),
 		stopped: make(chan struct{}),
+		turn:    make(chan struct{}, 1),
 		born:    time.Now(),
 		streams: map[uint32]*stream{},
 	}
@@ -158,7 +160,7 @@ func (l *Link) Send(message []byte) error {
 	if err := l.messages.write(frame{kind: kindMessage, body: message}); err != nil {
 		return l.awaitEnd(err)
 	}
-	return nil
+	return l.Err()
 }
 
 // Receive returns the next message, or why the link ended once those that came are read.
@@ -204,11 +206,14 @@ func (l *Link) end(cause error) {
 	})
 }
 
+// cut reports whether the connection is gone, which it is shortly before the link ends.
+func (l *Link) cut() bool { return l.session.IsClosed() || l.wire.cause() != nil }
+
 // fail ends the link because a stream failed, and reports whether the other side is to
 // blame. If the connection is gone, the control stream's reader ends the link instead:
 // it may have a goodbye to read first.
 func (l *Link) fail(err error) (blame error) {
-	if l.session.IsClosed() || l.wire.cause() != nil {
+	if l.cut() {
 		return nil
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -238,7 +243,9 @@ func (l *Link) run() {
 	})
 	l.watch()
 	l.peer.detach(l)
-	l.session.Close()
+	// yamux closes itself when its read fails. Closing it sooner would set the readers
+	// of all streams spinning until then.
+	<-l.session.CloseChan()
 	parts.Wait()
 }
 
@@ -253,7 +260,7 @@ func (l *Link) explain(err error) error {
 	if cause := l.wire.cause(); cause != nil && !errors.Is(cause, net.ErrClosed) {
 		return cause
 	}
-	l.session.Close()
+	<-l.session.CloseChan()
 	if _, cause := l.session.AcceptStream(); cause != nil {
 		return fmt.Errorf("the connection failed: %w", cause)
 	}

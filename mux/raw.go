@@ -180,7 +180,7 @@ func (s *Stream) explain(err error) error {
 		return net.ErrClosed
 	case errors.Is(err, yamux.ErrTimeout):
 		return os.ErrDeadlineExceeded
-	case l.session.IsClosed():
+	case l.cut():
 		return fmt.Errorf("the link that carried the stream ended: %w", l.awaitEnd(err))
 	default:
 		return err

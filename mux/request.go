@@ -14,6 +14,7 @@ const (
 	flagProgress = 1 << iota // a request's caller wants progress
 	flagBack                 // a request's caller listens, and may be asked
 	flagLocked               // a request's chain holds a plugin's lock
+	flagDetached             // a request is the work of a task
 
 	flagIsError = 1 // a reply's result has isError
 )
@@ -28,7 +29,8 @@ func flagIf(set bool, flag uint64) uint64 {
 // appendRequest appends the fields of a call that has the given time left, or zero for
 // no limit. Its arguments are the frame's body.
 func appendRequest(l fieldList, c *tool.Call, left time.Duration) fieldList {
-	flags := flagIf(c.WantProgress, flagProgress) | flagIf(c.Back != nil, flagBack) | flagIf(c.Route.Locked, flagLocked)
+	flags := flagIf(c.WantProgress, flagProgress) | flagIf(c.Back != nil, flagBack) |
+		flagIf(c.Route.Locked, flagLocked) | flagIf(c.Route.Detached, flagDetached)
 	return l.
 		text(tagMethod, string(c.Method)).
 		text(tagName, c.Name).
@@ -131,11 +133,12 @@ func (p *requestParser) parse(f frame) (call *tool.Call, listens bool, err error
 		Select: tool.Selector{Version: text(tagSelectVersion)},
 		Trace:  tool.Trace{Parent: text(tagTraceParent), State: text(tagTraceState), Baggage: text(tagBaggage)},
 		Route: tool.Route{
-			Node:   text(tagNode),
-			Source: text(tagSource),
-			Hops:   count(tagHops) + 1,
-			Depth:  count(tagDepth),
-			Locked: flags&flagLocked != 0,
+			Node:     text(tagNode),
+			Source:   text(tagSource),
+			Hops:     count(tagHops) + 1,
+			Depth:    count(tagDepth),
+			Locked:   flags&flagLocked != 0,
+			Detached: flags&flagDetached != 0,
 		},
 	}
 	if s[tagClient] != nil {

@@ -72,8 +72,8 @@ func (s *stream) writePieces(data []byte) error {
 // of their own take no turn: their readers may be slow, which would hold up calls.
 func (s *stream) writeInTurn(part []byte) error {
 	if s != s.link.messages && s != s.link.control {
-		s.link.turn.Lock()
-		defer s.link.turn.Unlock()
+		s.link.turn <- struct{}{}
+		defer func() { <-s.link.turn }()
 	}
 	return s.writePiece(part)
 }

@@ -78,7 +78,7 @@ func (c *collector) Write(p []byte) (int, error) {
 		c.room.Wait()
 	}
 	if c.stopped {
-		return 0, net.ErrClosed
+		return len(p), nil
 	}
 	c.buf = append(c.buf, p...)
 	c.bodyDue = !c.bodyDue && yamuxBody(p) > 0
