@@ -1,0 +1,361 @@
+package mux
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// fullCall has every field set.
+func fullCall() *tool.Call {
+	return &tool.Call{
+		Method: tool.Complete, Name: "notes/é", Ref: tool.Templates,
+		Arguments:      json.RawMessage("{\n \"n\": 1234567890123456789 }"),
+		Meta:           json.RawMessage(`{"made":"up"}`),
+		Rest:           json.RawMessage(`{"z":null,"a":0}`),
+		InputResponses: json.RawMessage(`{"q":{}}`),
+		RequestState:   "state",
+		Caller: tool.Caller{
+			Identity: "token:ci", Groups: []string{"eng"}, Origin: "there", Client: "session", Dir: "/home",
+			Capabilities: json.RawMessage(`{"elicitation":{}}`),
+			Info:         json.RawMessage(`{"name":"editor"}`),
+			LogLevel:     "warning",
+			Headers:      map[string][]string{"X-A": {"1", ""}, "X-B": {"2"}},
+		},
+		Back:         &listener{},
+		WantProgress: true, Timeout: 90 * time.Second, IdempotencyKey: "once",
+		Select: tool.Selector{Tags: []string{"gpu", "-canary"}, Version: "^1.2"},
+		Trace:  tool.Trace{Parent: "00-ab-cd-01", State: "k=v", Baggage: "b=1"},
+		Route:  tool.Route{Address: "b/s/t", Node: "b", Source: "s", Hops: 2, Depth: 3, Locked: true, Detached: true},
+	}
+}
+
+// A field added to tool.Call fails this test until someone decides whether it crosses a link.
+func TestFullCallSetsEveryField(t *testing.T) {
+	var check func(name string, value reflect.Value)
+	check = func(name string, value reflect.Value) {
+		if value.IsZero() {
+			t.Errorf("%s is not set", name)
+		} else if value.Kind() == reflect.Struct {
+			for field, inner := range value.Fields() {
+				check(name+"."+field.Name, inner)
+			}
+		}
+	}
+	check("Call", reflect.ValueOf(*fullCall()))
+}
+
+// asServed returns fullCall as the handler of node a's calls should see it, but for its Back.
+func asServed() *tool.Call {
+	want, scope := fullCall(), base64.RawURLEncoding.EncodeToString(publicKey("a"))+"/"
+	want.Back = nil
+	want.Caller.Identity, want.Caller.Groups, want.Caller.Dir = "peer:a", nil, ""
+	want.Caller.Origin, want.Caller.Client = scope+"token:ci\x00there", scope+"session"
+	want.Route.Address, want.Route.Hops = "", 3
+	return want
+}
+
+func TestEveryFieldCrosses(t *testing.T) {
+	calls := make(chan tool.Call, 1)
+	p := serving(t, func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		calls <- *call
+		return tool.Text(""), nil
+	})
+	must(p.a.Call(t.Context(), fullCall()))(t)
+	got := <-calls
+	if got.Back == nil {
+		t.Error("the way back is missing")
+	}
+	if got.Back = nil; !reflect.DeepEqual(&got, asServed()) {
+		t.Errorf("got  %+v\nwant %+v", got, *asServed())
+	}
+
+	// The same stream must keep nothing of it for the next call.
+	must(p.a.Call(t.Context(), &tool.Call{}))(t)
+	want := tool.Call{Caller: tool.Caller{Identity: "peer:a", Origin: p.b.parser.scope}, Route: tool.Route{Hops: 1}}
+	if got := <-calls; !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestEveryEndingCrosses(t *testing.T) {
+	raw := new(tool.RPCError)
+	const rawJSON = `{"message":"no", "code":-32000,"extra":12345678901234567890}`
+	must(0, raw.UnmarshalJSON([]byte(rawJSON)))(t)
+	failure := &tool.Error{Code: tool.Overloaded, Outcome: tool.NotRun, Source: "s", Node: "n", Message: "busy", RetryAfter: time.Second}
+	for name, want := range map[string]ending{
+		"result":         {result: tool.Result{JSON: json.RawMessage("{ \"b\":1,\n\"a\":1e999 }")}},
+		"failure":        {result: tool.Failure("no")},
+		"input required": {result: tool.Result{JSON: json.RawMessage(`{}`), Type: tool.InputRequired}},
+		"task":           {result: tool.Result{JSON: json.RawMessage(`{}`), Type: tool.Task}},
+		"our error":      {err: failure},
+		"JSON-RPC error": {err: raw},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := serving(t, func(context.Context, *tool.Call) (tool.Result, error) { return want.result, want.err })
+			if got := call(t.Context(), p.a.Peer, request("{}")); !reflect.DeepEqual(got, want) {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+		})
+	}
+}
+
+func TestABadHandlerGivesANamedError(t *testing.T) {
+	p := serving(t, func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		switch string(call.Arguments) {
+		case "panic":
+			panic("oops")
+		case "plain":
+			return tool.Result{}, errors.New("disk full")
+		case "blank":
+			return tool.Result{}, &tool.Error{Code: "made up"}
+		case "bad data":
+			return tool.Result{}, &tool.RPCError{Data: json.RawMessage("{")}
+		}
+		return tool.Result{}, nil
+	})
+	call(t.Context(), p.a.Peer, request("panic")).wantFailure(t, tool.Crashed, tool.Unknown, "oops")
+	call(t.Context(), p.a.Peer, request("plain")).wantFailure(t, tool.Crashed, tool.Unknown, "disk full")
+	call(t.Context(), p.a.Peer, request("blank")).wantFailure(t, tool.Protocol, tool.Unknown, "no reason")
+	call(t.Context(), p.a.Peer, request("bad data")).wantFailure(t, tool.Protocol, tool.Unknown, "not valid JSON")
+	call(t.Context(), p.a.Peer, request("nothing")).wantFailure(t, tool.Protocol, tool.Unknown, "empty result")
+	call(t.Context(), p.b.Peer, request("{}")).wantFailure(t, tool.NotFound, tool.NotRun, "serves nothing")
+}
+
+func TestManyCallsBothWays(t *testing.T) {
+	p := unlinkedPair(t, side{handler: echo}, side{handler: echo})
+	must(0, p.linkOver(tcpPair(t)))(t)
+	var callers sync.WaitGroup
+	for caller := range 32 {
+		callers.Go(func() {
+			peer := []*Peer{p.a.Peer, p.b.Peer}[caller%2]
+			for _, size := range []int{10, smallFrame - 40, smallFrame + 1, piece, piece + 1, 300_000, 2 * window, 10} {
+				want := object(size + caller)
+				if got := call(t.Context(), peer, request(want)); got.err != nil || string(got.result.JSON) != want {
+					t.Errorf("an echo of %d bytes gave %d and error %v", len(want), len(got.result.JSON), got.err)
+				}
+			}
+		})
+	}
+	callers.Wait()
+	p.settled()
+}
+
+func TestStreamsAreReusedAndThenRetired(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		p := serving(t, echo)
+		wantStreams := func(want int) {
+			t.Helper()
+			synctest.Wait()
+			if a, b := p.a.Link().Stats().Streams, p.b.Link().Stats().Streams; a != want || b != want || p.b.Link().session.NumStreams() != want {
+				t.Fatalf("the sides have %d and %d streams, want %d", a, b, want)
+			}
+		}
+		for range 50 {
+			call(t.Context(), p.a.Peer, request("{}")).want(t, "{}")
+		}
+		wantStreams(3)
+		time.Sleep(time.Minute)
+		wantStreams(2)
+		call(t.Context(), p.a.Peer, request("{}")).want(t, "{}")
+	})
+}
+
+func TestTimeCrossesAsWhatRemains(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		p := serving(t, func(_ context.Context, call *tool.Call) (tool.Result, error) {
+			return tool.Result{JSON: []byte(call.Timeout.String())}, nil
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		time.Sleep(3 * time.Second)
+		call(ctx, p.a.Peer, &tool.Call{Timeout: time.Minute}).want(t, "7s")
+		call(ctx, p.a.Peer, &tool.Call{Timeout: time.Second}).want(t, "1s")
+		call(t.Context(), p.a.Peer, &tool.Call{Timeout: -1}).want(t, "0s")
+	})
+}
+
+func TestCancellationReachesOnlyItsOwnCall(t *testing.T) {
+	g := newGate()
+	p := serving(t, g.handle)
+	other := begin(t.Context(), p.a.Peer, request(`"other"`))
+	receive(t, g.entered)
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := begin(ctx, p.a.Peer, request("{}"))
+	running := receive(t, g.entered)
+	cancel()
+	receive(t, ended).wantFailure(t, tool.Cancelled, tool.Unknown, "cancelled")
+	receive(t, running.Done())
+	testkit.Eventually(t, "the cancelled call to be forgotten", func() bool { return p.b.Stats() == PeerStats{Serving: 1} })
+
+	// The next call takes the same stream, and the cancel comes again.
+	next := begin(t.Context(), p.a.Peer, request(`"next"`))
+	receive(t, g.entered)
+	p.a.Link().post(errorFrame(kindCancel, 2, errors.New("late")))
+	testkit.Eventually(t, "the late cancel to arrive", func() bool { return p.b.Stats().Kept == 1 })
+	close(g.open)
+	receive(t, next).want(t, `"next"`)
+	receive(t, other).want(t, `"other"`)
+	call(ctx, p.a.Peer, request("{}")).wantFailure(t, tool.Cancelled, tool.NotRun, "cancelled")
+	g.wantRuns(t, 3)
+}
+
+func TestACancelThatOvertakesItsRequest(t *testing.T) {
+	g := newGate()
+	p := serving(t, g.handle)
+	p.a.Link().post(errorFrame(kindCancel, 7, tool.Errorf(tool.Timeout, tool.Unknown, "too slow")))
+	testkit.Eventually(t, "the cancel to arrive", func() bool { return p.b.Stats().Kept == 1 })
+	s := openStream(t, p.a.Link())
+	send(t, s, requestFrame(7, "{}"))
+	readReply(t, s).wantFailure(t, tool.Timeout, tool.NotRun, "too slow")
+	g.wantRuns(t, 0)
+}
+
+func TestADeadlineHoldsOnAStalledLink(t *testing.T) {
+	p := serving(t, echo)
+	p.net.Stall(true)
+	for _, size := range []int{8 << 20, 10} {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		if got := call(ctx, p.a.Peer, request(object(size))); tool.CodeOf(got.err) != tool.Timeout || p.a.Link() == nil {
+			t.Fatalf("got %v, want a timeout while the link lasts", got.err)
+		}
+		cancel()
+	}
+	p.net.Stall(false)
+	call(t.Context(), p.a.Peer, request("{}")).want(t, "{}")
+	p.settled()
+}
+
+func TestNotificationsComeInOrderBeforeTheReply(t *testing.T) {
+	const count = 5000
+	p := serving(t, func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+		for i := range count {
+			call.Notify(tool.Progress, fmt.Append(nil, i))
+		}
+		return echo(ctx, call)
+	})
+	c := request("{}")
+	l := listen(c, nil)
+	call(t.Context(), p.a.Peer, c).want(t, "{}")
+	if len(l.notices) != count {
+		t.Fatalf("%d notifications came before the reply, want %d", len(l.notices), count)
+	}
+	for i := range count {
+		if got := <-l.notices; got != fmt.Sprint(i) {
+			t.Fatalf("notification %d is %s", i, got)
+		}
+	}
+	p.settled()
+}
+
+func askCaller(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	answer, err := call.Ask(ctx, tool.Elicit, call.Arguments)
+	return tool.Result{JSON: answer}, err
+}
+
+func TestQuestions(t *testing.T) {
+	small := Config{Limits: tool.Limits{Message: 64 * tool.KiB}}
+	p := newPair(t, side{}, side{Config: small, handler: askCaller})
+	ask := func(question string) ending {
+		c := request(question)
+		listen(c, func(_ context.Context, params json.RawMessage) (json.RawMessage, error) {
+			switch string(params) {
+			case "refuse":
+				return nil, &tool.RPCError{Code: -1, Message: "declined"}
+			case "ramble":
+				return json.RawMessage(object(1 << 20)), nil
+			}
+			return append([]byte("yes to "), params...), nil
+		})
+		return call(t.Context(), p.a.Peer, c)
+	}
+	ask("this").want(t, "yes to this")
+	if refusal, ok := errors.AsType[*tool.RPCError](ask("refuse").err); !ok || refusal.Message != "declined" {
+		t.Errorf("got %v, want the caller's own error", refusal)
+	}
+	ask("ramble").wantFailure(t, tool.TooLarge, tool.Unknown, "limits.message")
+	wantError(t, call(t.Context(), p.a.Peer, request("nobody listens")).err, "elicitation capability")
+	p.settled()
+}
+
+func TestAQuestionIsWithdrawn(t *testing.T) {
+	asked, withdrawn := make(chan struct{}), make(chan struct{})
+	p := serving(t, func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+		impatient, cancel := context.WithCancel(ctx)
+		go func() { <-asked; cancel() }()
+		_, err := call.Ask(impatient, tool.Elicit, nil)
+		<-withdrawn
+		return tool.Result{}, err
+	})
+	c := request("{}")
+	listen(c, func(ctx context.Context, _ json.RawMessage) (json.RawMessage, error) {
+		close(asked)
+		<-ctx.Done()
+		close(withdrawn)
+		return nil, ctx.Err()
+	})
+	receive(t, begin(t.Context(), p.a.Peer, c)).wantFailure(t, tool.Cancelled, tool.Unknown, "cancelled")
+}
+
+func TestTooLargeIsRefusedByName(t *testing.T) {
+	const limit = 100 << 10
+	small := Config{Limits: tool.Limits{Message: limit}}
+	double := func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		return tool.Result{JSON: []byte(strings.Repeat(string(call.Arguments), 2))}, nil
+	}
+	// Either side's limit holds for both.
+	p := newPair(t, side{handler: double}, side{Config: small, handler: double})
+	for _, peer := range []*Peer{p.a.Peer, p.b.Peer} {
+		call(t.Context(), peer, request(object(limit+1))).wantFailure(t, tool.TooLarge, tool.NotRun, "100 KiB (limits.message)")
+		call(t.Context(), peer, request(object(limit/2+1))).wantFailure(t, tool.TooLarge, tool.Unknown, "100 KiB (limits.message)")
+		call(t.Context(), peer, request(object(limit/2))).want(t, strings.Repeat(object(limit/2), 2))
+	}
+	if sent := p.a.Link().Stats().Sent; sent > 3*limit {
+		t.Errorf("%d bytes were sent, so something over the limit crossed", sent)
+	}
+}
+
+func TestAllocationsOfASmallCall(t *testing.T) {
+	p := unlinkedPair(t, side{}, side{handler: echo})
+	must(0, p.linkOver(tcpPair(t)))(t)
+	c := request(object(256))
+	c.Caller.Identity, c.Route = tool.Program, tool.Route{Node: "b", Source: "tools"}
+	// Four are yamux's and two are those of TLS. Ours are the two frames, the call and its ledger entry.
+	if allocs := testing.AllocsPerRun(2000, func() { must(p.a.Call(t.Context(), c))(t) }); allocs > 10 {
+		t.Errorf("a call makes %v allocations on the two sides, want at most 10", allocs)
+	}
+}
+
+func BenchmarkCall(b *testing.B) {
+	for _, load := range []struct{ size, callers int }{{256, 1}, {256, 64}, {1 << 20, 1}} {
+		b.Run(fmt.Sprintf("%dB/%d", load.size, load.callers), func(b *testing.B) {
+			p := unlinkedPair(b, side{}, side{handler: echo})
+			must(0, p.linkOver(tcpPair(b)))(b)
+			c := request(object(load.size))
+			b.ReportAllocs()
+			b.ResetTimer()
+			var callers sync.WaitGroup
+			for range load.callers {
+				callers.Go(func() {
+					for range b.N / load.callers {
+						if result, err := p.a.Call(context.Background(), c); len(result.JSON) != load.size {
+							b.Errorf("got %d bytes and error %v", len(result.JSON), err)
+						}
+					}
+				})
+			}
+			callers.Wait()
+		})
+	}
+}

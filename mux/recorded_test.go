@@ -1,0 +1,128 @@
+package mux
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/hex"
+	"io"
+	"net"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// A recording is one frame of testdata/meshlite-1.txt.
+type recording struct {
+	sent   bool // by the recorded node, rather than to it
+	stream string
+	bytes  []byte
+}
+
+func recordings(t testing.TB) (all []recording) {
+	t.Helper()
+	for line := range strings.Lines(string(must(os.ReadFile("testdata/meshlite-1.txt"))(t))) {
+		if words := strings.Fields(line); len(words) > 2 && words[0] != "#" {
+			all = append(all, recording{words[0] == ">", words[1], must(hex.DecodeString(strings.Join(words[2:], "")))(t)})
+		}
+	}
+	return all
+}
+
+// recordedTools are the tools that the recording calls.
+func recordedTools(t *testing.T) tool.Handler {
+	return func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+		switch call.Name {
+		case "echo":
+			return echo(ctx, call)
+		case "ask":
+			call.Progress(1, 0, "")
+			return askCaller(ctx, call)
+		case "wait":
+			call.Progress(1, 0, "")
+			<-ctx.Done()
+			return tool.Result{}, tool.Interrupted(ctx, tool.Unknown)
+		case "refuse":
+			return tool.Result{}, &tool.RPCError{Code: tool.RPCInvalidParams, Message: "no"}
+		}
+		if call.Back = nil; !reflect.DeepEqual(call, asServed()) {
+			t.Errorf("got  %+v\nwant %+v", call, asServed())
+		}
+		return tool.Result{JSON: []byte(`{}`), Type: tool.InputRequired, IsError: true}, nil
+	}
+}
+
+// The test plays the recorded node over plain TLS and yamux, and wants the very bytes back.
+func TestARecordedConversationStillWorks(t *testing.T) {
+	p := unlinkedPair(t, side{}, side{handler: recordedTools(t), onStream: func(s *Stream, _ []byte) { s.Close() }})
+	p.b.epoch = 7
+	near, far := net.Pipe()
+	go func() {
+		if link, err := p.b.endpoint.Accept(context.Background(), far, admitAll); err == nil && p.b.Attach(link) == nil {
+			if message, err := link.Receive(); err == nil {
+				_ = link.Send(message) // the recording wants it
+			}
+		}
+	}()
+	player := newPlayer(t, p.a.endpoint, near)
+	for i, r := range recordings(t) {
+		if stream := player.stream(t, r.stream); r.sent {
+			must(stream.Write(r.bytes))(t)
+		} else if got := readUntimed(t, stream); !bytes.Equal(got, r.bytes) {
+			t.Fatalf("frame %d on %s is\n%x, want\n%x", i+1, r.stream, got, r.bytes)
+		}
+	}
+}
+
+// readUntimed returns the next frame but for pings, which come when they like.
+func readUntimed(t *testing.T, from io.Reader) []byte {
+	reader := frameReader{from: from}
+	for {
+		if a := must(reader.read(piece, nil))(t); a.kind != kindPing {
+			return encode(a.frame)
+		}
+	}
+}
+
+type player struct {
+	session *yamux.Session
+	streams map[string]net.Conn
+}
+
+func newPlayer(t *testing.T, e *Endpoint, conn net.Conn) *player {
+	t.Cleanup(func() { conn.Close() })
+	must(0, conn.SetDeadline(time.Now().Add(testkit.Patience)))(t)
+	return &player{streams: map[string]net.Conn{"tls": tls.Client(conn, e.tlsConfig(publicKey("b")))}}
+}
+
+func (p *player) stream(t *testing.T, name string) net.Conn {
+	if p.streams[name] != nil {
+		return p.streams[name]
+	}
+	if p.session == nil {
+		config := yamux.DefaultConfig()
+		config.LogOutput, config.StreamOpenTimeout = io.Discard, 0
+		p.session = must(yamux.Client(p.streams["tls"], config))(t)
+		p.streams["control"], p.streams["messages"] = must(p.session.Open())(t), must(p.session.Open())(t)
+		return p.stream(t, name)
+	}
+	p.streams[name] = must(p.session.Open())(t)
+	return p.streams[name]
+}
+
+// What this version sends as a caller is what was recorded.
+func TestARequestIsWrittenAsRecorded(t *testing.T) {
+	c := fullCall()
+	got := encode(frame{kindRequest, 2, appendRequest(nil, c, c.Timeout), c.Arguments})
+	if !slices.ContainsFunc(recordings(t), func(r recording) bool { return bytes.Equal(r.bytes, got) }) {
+		t.Errorf("the request is now %x", got)
+	}
+}

@@ -1,0 +1,328 @@
+package mux
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/tool"
+)
+
+var faultCalls = flag.Int("fault-calls", 4000, "calls in TestRandomFaults")
+
+// everyOffset runs try on new links, cut one byte later each time, until a cut comes too late to matter.
+func everyOffset(t *testing.T, atLeast int, handler tool.Handler, try func(t *testing.T, p *pair)) {
+	for name, way := range map[string]testkit.Direction{"request": testkit.Up, "reply": testkit.Down} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(t *testing.T) {
+				var runs atomic.Int64
+				p := serving(t, func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+					runs.Add(1)
+					return handler(ctx, call)
+				})
+				p.keepLinked()
+				offset := int64(0)
+				for ; p.net.Cuts() == 2*int(offset); offset++ {
+					p.net.Cut()
+					synctest.Wait()
+					p.net.CutAfter(way, offset)
+					try(t, p)
+					if p.settled(); runs.Load() != offset+1 {
+						t.Fatalf("after a cut at byte %d, %d calls have made %d runs", offset, offset+1, runs.Load())
+					}
+					synctest.Wait()
+				}
+				if t.Logf("cut at %d offsets", offset-1); offset < int64(atLeast) {
+					t.Errorf("only %d offsets were tried", offset)
+				}
+			})
+		})
+	}
+}
+
+func TestACutAtEveryByteRunsTheToolOnce(t *testing.T) {
+	want := object(200)
+	everyOffset(t, len(want), echo, func(t *testing.T, p *pair) {
+		call(t.Context(), p.a.Peer, request(want)).want(t, want)
+	})
+}
+
+func TestACutAtEveryByteOfAConversation(t *testing.T) {
+	converse := func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+		call.Notify(tool.Progress, []byte("before"))
+		defer call.Notify(tool.Progress, []byte("after"))
+		return askCaller(ctx, call)
+	}
+	everyOffset(t, 150, converse, func(t *testing.T, p *pair) {
+		c, asked := request("why"), 0
+		l := listen(c, func(context.Context, json.RawMessage) (json.RawMessage, error) {
+			asked++
+			return []byte("because"), nil
+		})
+		call(t.Context(), p.a.Peer, c).want(t, "because")
+		if notices := len(l.notices); asked != 1 || notices != 2 || <-l.notices != "before" || <-l.notices != "after" {
+			t.Fatalf("the caller had %d questions and %d notifications, want 1 and 2 in order", asked, notices)
+		}
+	})
+}
+
+func TestALargeCallSurvivesCutsInBothHalves(t *testing.T) {
+	g, want := newGate(), object(5*window)
+	close(g.open)
+	p := serving(t, g.handle)
+	p.keepLinked()
+	p.net.CutAfter(testkit.Up, 3*window)
+	p.net.CutAfter(testkit.Down, 3*window)
+	call(t.Context(), p.a.Peer, request(want)).want(t, want)
+	if g.wantRuns(t, 1); p.net.Cuts() != 2 {
+		t.Errorf("the link was cut %d times, want 2", p.net.Cuts())
+	}
+}
+
+// A running is a call that waits at a gate on the far side.
+type running struct {
+	*pair
+	*gate
+	ctx    context.Context // the tool's
+	cancel context.CancelFunc
+	ended  <-chan ending
+}
+
+// withRunning runs test on a fake clock.
+func withRunning(t *testing.T, config Config, test func(*testing.T, running)) {
+	bubble(t, func(t *testing.T) {
+		g := newGate()
+		p := newPair(t, side{}, side{Config: config, handler: g.handle})
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		ended := begin(ctx, p.a.Peer, request(object(10_000)))
+		test(t, running{p, g, <-g.entered, cancel, ended})
+	})
+}
+
+func TestACallRejoinsWithinTheWindow(t *testing.T) {
+	withRunning(t, Config{}, func(t *testing.T, r running) {
+		for range 3 {
+			r.cut()
+			call(t.Context(), r.a.Peer, request("{}")).wantFailure(t, tool.Unavailable, tool.NotRun, "no link to b")
+			time.Sleep(29 * time.Second)
+			r.link()
+		}
+		close(r.open)
+		receive(t, r.ended).want(t, object(10_000))
+		r.wantRuns(t, 1)
+	})
+}
+
+func TestANewLinkReplacesOneThatStillLasts(t *testing.T) {
+	withRunning(t, Config{}, func(t *testing.T, r running) {
+		old := r.a.Link()
+		if r.link(); !errors.Is(old.Err(), ErrReplaced) {
+			t.Errorf("the old link ended with %v", old.Err())
+		}
+		close(r.open)
+		receive(t, r.ended).want(t, object(10_000))
+		r.wantRuns(t, 1)
+	})
+}
+
+func TestPastTheWindowBothSidesGiveUp(t *testing.T) {
+	withRunning(t, Config{}, func(t *testing.T, r running) {
+		r.cut()
+		receive(t, r.ended).wantFailure(t, tool.Unavailable, tool.Unknown, "no new link came within 30s")
+		receive(t, r.ctx.Done())
+		r.settled()
+	})
+}
+
+func TestAProducerThatGaveUpDoesNotRunTheCallAgain(t *testing.T) {
+	withRunning(t, Config{ResumeWindow: time.Second}, func(t *testing.T, r running) {
+		r.cut()
+		receive(t, r.ctx.Done())
+		r.link()
+		receive(t, r.ended).wantFailure(t, tool.Unavailable, tool.Unknown, "no longer kept")
+		r.wantRuns(t, 1)
+	})
+}
+
+func TestAReplyThatCannotBeKeptIsUnknown(t *testing.T) {
+	withRunning(t, Config{Kept: tool.KiB}, func(t *testing.T, r running) {
+		r.cut()
+		close(r.open)
+		r.settled()
+		r.link()
+		receive(t, r.ended).wantFailure(t, tool.Unavailable, tool.Unknown, "no longer kept")
+		r.wantRuns(t, 1)
+		call(t.Context(), r.a.Peer, request("{}")).want(t, "{}")
+	})
+}
+
+func TestARestartedProducerDoesNotRunTheCallAgain(t *testing.T) {
+	withRunning(t, Config{}, func(t *testing.T, r running) {
+		r.cut()
+		r.b.start(t, "a")
+		r.link()
+		receive(t, r.ended).wantFailure(t, tool.Unavailable, tool.Unknown, "restarted")
+
+		// Nor for a caller that missed the restart.
+		s := openStream(t, r.a.Link())
+		send(t, s, frame{kind: kindResume, call: 1}, requestFrame(1, "{}"))
+		readReply(t, s).wantFailure(t, tool.Unavailable, tool.Unknown, "no longer kept")
+		r.wantRuns(t, 1)
+	})
+}
+
+func TestARestartedCallerDoesNotGetOldReplies(t *testing.T) {
+	withRunning(t, Config{}, func(t *testing.T, r running) {
+		r.cut()
+		r.a.start(t, "b")
+		r.link()
+		receive(t, r.ctx.Done())
+		close(r.open)
+		call(t.Context(), r.a.Peer, request(`"the same number"`)).want(t, `"the same number"`)
+	})
+}
+
+func TestACancelSurvivesACut(t *testing.T) {
+	withRunning(t, Config{}, func(t *testing.T, r running) {
+		r.cut()
+		r.cancel()
+		receive(t, r.ended).wantFailure(t, tool.Cancelled, tool.Unknown, "cancelled")
+		r.link()
+		if synctest.Wait(); r.ctx.Err() == nil {
+			t.Error("the tool still runs")
+		}
+	})
+}
+
+func TestAResumedCallIsNeverRefusedAsNotRun(t *testing.T) {
+	withRunning(t, Config{Limits: tool.Limits{LinkCalls: 1, Buffered: tool.MiB}}, func(t *testing.T, r running) {
+		r.cut()
+		spare := int(tool.MiB - r.b.Budget.Used())
+		r.b.Budget.Take(spare)
+		go r.b.Shutdown(t.Context(), "") //nolint:errcheck // the call's reply is what matters
+		r.link()
+		synctest.Wait()
+		r.b.Budget.Release(spare)
+		close(r.open)
+		receive(t, r.ended).want(t, object(10_000))
+	})
+}
+
+func TestARequestLeftOnAnOldLinkDoesNotRun(t *testing.T) {
+	g := newGate()
+	close(g.open)
+	p := serving(t, g.handle)
+	late := &worker{peer: p.b.Peer, stream: p.b.Link().control}
+	p.link()
+	if err := late.serveCall(arrival{frame: requestFrame(1, "{}")}); !errors.Is(err, errDetached) {
+		t.Errorf("got %v, want the request to be dropped", err)
+	}
+	g.wantRuns(t, 0)
+}
+
+func TestASubscriptionOutlastsCutsAndEndsWithADrain(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		updates := make(chan string)
+		p := serving(t, func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+			for {
+				select {
+				case update := <-updates:
+					call.Notify(tool.Updated, []byte(update))
+				case <-ctx.Done():
+					return tool.Result{}, tool.Interrupted(ctx, tool.Unknown)
+				}
+			}
+		})
+		c := &tool.Call{Method: tool.Subscribe}
+		l := listen(c, nil)
+		ended := begin(t.Context(), p.a.Peer, c)
+		for _, update := range []string{"one", "two"} {
+			time.Sleep(time.Hour)
+			p.cut()
+			updates <- update
+			p.link()
+			if got := receive(t, l.notices); got != update {
+				t.Fatalf("got the update %q, want %q", got, update)
+			}
+		}
+		must(0, p.b.Shutdown(t.Context(), ""))(t)
+		receive(t, ended).wantFailure(t, tool.Unavailable, tool.Unknown, "shutting down")
+	})
+}
+
+// Calls go both ways, some of them cancelled, while the link is cut at random bytes.
+func TestRandomFaults(t *testing.T) {
+	runs := make([]atomic.Int32, *faultCalls)
+	count := func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+		runs[call.Route.Depth*1000+call.Route.Hops-1].Add(1)
+		call.Notify(tool.Progress, []byte("1"))
+		return echo(ctx, call)
+	}
+	p := newPair(t, side{handler: count}, side{handler: count})
+	p.keepLinked()
+	var next atomic.Int64
+	var callers sync.WaitGroup
+	for caller := range 16 {
+		callers.Go(func() {
+			random := rand.New(rand.NewPCG(1, uint64(caller)))
+			for id := int(next.Add(1) - 1); id < len(runs); id = int(next.Add(1) - 1) {
+				if random.IntN(50) == 0 {
+					p.net.CutAfter(testkit.Direction(random.IntN(2)), random.Int64N(20_000))
+				}
+				if err := callThroughFaults(t.Context(), []*Peer{p.a.Peer, p.b.Peer}[caller%2], id, &runs[id], random); err != nil {
+					t.Errorf("call %d: %v", id, err)
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
+	p.settled()
+	for id := range runs {
+		if n := runs[id].Load(); n > 1 {
+			t.Errorf("call %d ran %d times", id, n)
+		}
+	}
+	if t.Logf("%d calls, %d cuts", len(runs), p.net.Cuts()); p.net.Cuts() < len(runs)/500 {
+		t.Error("the link was hardly cut")
+	}
+}
+
+// callThroughFaults calls again after not_run, as a dispatcher would.
+func callThroughFaults(ctx context.Context, peer *Peer, id int, runs *atomic.Int32, random *rand.Rand) error {
+	want, patience := fmt.Sprint(id, object(10+random.IntN(1<<random.IntN(17)))), testkit.Patience
+	if random.IntN(10) == 0 {
+		patience = time.Duration(random.IntN(2000)) * time.Microsecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	c := request(want)
+	c.Route = tool.Route{Depth: id / 1000, Hops: id % 1000}
+	l := &listener{notices: make(chan string, 2)}
+	c.Back, c.WantProgress = l, true
+	for {
+		result, err := peer.Call(ctx, c)
+		failure, _ := errors.AsType[*tool.Error](err)
+		switch {
+		case err == nil && string(result.JSON) == want && runs.Load() == 1 && len(l.notices) == 1:
+			return nil
+		case failure == nil || failure.Outcome == tool.NotRun && runs.Load() != 0:
+		case failure.Code == tool.Timeout && patience < testkit.Patience:
+			return nil
+		case failure.Code == tool.Unavailable && failure.Outcome == tool.NotRun:
+			time.Sleep(time.Millisecond)
+			continue
+		}
+		return fmt.Errorf("%d bytes and %d notifications after %d runs: %w", len(result.JSON), len(l.notices), runs.Load(), err)
+	}
+}
