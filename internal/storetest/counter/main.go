@@ -16,13 +16,6 @@ func init() {
 		_, err := add(c)
 		panic(err)
 	})
-	numberTool("nest", "Add 1 to the count, and then call other/add", func(c *sdk.Call) (int, error) {
-		n, err := add(c)
-		if err == nil {
-			_, err = c.CallTool("other/add", nil)
-		}
-		return n, err
-	})
 	sdk.Tool("fill", "Add 1 to the count, and set some keys", fill)
 }
 

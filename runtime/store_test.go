@@ -1,0 +1,115 @@
+package runtime_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	goruntime "runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func addCounter(t *testing.T, node *runtime.Node) {
+	t.Helper()
+	plugin := runtime.Plugin{Path: testkit.Plugin(t, "internal/storetest/counter"), Allow: runtime.Allow{State: true}}
+	must(t, node.AddPlugin(t.Context(), "counter", plugin))
+}
+
+// sharedStore returns settings that make replicas of the nodes that use them.
+func sharedStore(t *testing.T) (runtime.Store, *storetest.Shared) {
+	shared := &storetest.Shared{Store: storetest.File(t)}
+	return runtime.Store{Etcd: []string{"in-process"}, Connect: shared.Connect}, shared
+}
+
+func TestDataFolderIsPrivateAndHeldByOneNode(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "data")
+	must(t, os.Mkdir(dir, 0o755))
+	first := newNode(t, runtime.Config{DataDir: dir})
+	for path, want := range map[string]fs.FileMode{dir: 0o700, store.Path(dir): 0o600} {
+		info, err := os.Stat(path)
+		must(t, err)
+		if got := info.Mode().Perm(); got != want && goruntime.GOOS != "windows" {
+			t.Errorf("%s has the mode %v, want %v", path, got, want)
+		}
+	}
+	if _, err := runtime.New(runtime.Config{DataDir: dir}); !errors.Is(err, store.ErrInUse) {
+		t.Errorf("a second node got %v", err)
+	}
+
+	key := first.MeshKey()
+	must(t, first.Close())
+	if again, other := newNode(t, runtime.Config{DataDir: dir}), newNode(t, runtime.Config{}); again.MeshKey() != key || other.MeshKey() == key {
+		t.Errorf("the key %s became %s, and another node has %s", key, again.MeshKey(), other.MeshKey())
+	}
+}
+
+func TestBackupMovesANodeOntoASharedStore(t *testing.T) {
+	original := newNode(t, runtime.Config{})
+	addCounter(t, original)
+	callText(t, original, "counter/add", nil)
+	_, err := original.CreateToken(t.Context(), "ci", runtime.TokenOptions{})
+	must(t, err)
+	var image bytes.Buffer
+	must(t, original.Backup(t.Context(), &image))
+	backup, dir := filepath.Join(t.TempDir(), "backup.db"), t.TempDir()
+	must(t, os.WriteFile(backup, image.Bytes(), 0o600))
+
+	settings, _ := sharedStore(t)
+	_, err = store.Restore(t.Context(), backup, store.Path(dir), store.RestoreOptions{Store: store.Config(settings)})
+	must(t, err)
+	moved := newNode(t, runtime.Config{DataDir: dir, Store: settings})
+	addCounter(t, moved)
+	tokens, err := moved.Tokens(t.Context())
+	if count := callText(t, moved, "counter/add", nil); err != nil || count != "2" || len(tokens) != 1 || moved.MeshKey() != original.MeshKey() {
+		t.Errorf("got the count %s, the tokens %v (%v) and the key %s", count, tokens, err, moved.MeshKey())
+	}
+}
+
+func TestUnfinishedRestoreKeepsReplicasOut(t *testing.T) {
+	settings, shared := sharedStore(t)
+	storetest.Put(t, shared, store.RestoringKey, "")
+	if _, err := runtime.New(runtime.Config{Store: settings}); err == nil || !strings.Contains(err.Error(), "restore") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestReplicasLinkAndShareState(t *testing.T) {
+	settings, _ := sharedStore(t)
+	var nodes []*runtime.Node
+	for _, name := range []string{"a", "b"} {
+		node := newNode(t, runtime.Config{Name: name, Store: settings, Mesh: runtime.Mesh{Listen: "127.0.0.1:0", Export: []string{"**"}}})
+		addCounter(t, node)
+		nodes = append(nodes, node)
+	}
+	testkit.Eventually(t, "a link with no invite", func() bool {
+		_, err := nodes[0].Call(t.Context(), "b/counter/one", nil)
+		return err == nil
+	})
+
+	var wg sync.WaitGroup
+	for caller := range 16 {
+		wg.Go(func() {
+			for range 25 {
+				if _, err := nodes[caller%2].Call(context.Background(), "counter/add", nil); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	_, err := nodes[0].Call(t.Context(), "counter/trap", nil)
+	wantFailure(t, err, tool.Crashed, tool.Unknown)
+	if count := callText(t, nodes[1], "counter/read", nil); count != "400" {
+		t.Errorf("the count is %s, want 400", count)
+	}
+}
