@@ -25,7 +25,7 @@ type outlet interface {
 type client struct {
 	server  *Server
 	view    View
-	who     auth.Principal
+	who     auth.Principal // its Valid is never nil
 	out     outlet
 	session *session    // nil for a modern client over HTTP
 	header  http.Header // nil on a byte stream
@@ -62,9 +62,7 @@ func (c client) exchange(message wire.Message) *exchange {
 // begin settles who calls, and returns the context for serve. From here on the request can be cancelled.
 func (x *exchange) begin(ctx context.Context) context.Context {
 	ctx, x.cancel = context.WithCancelCause(ctx)
-	if x.who.Valid != nil {
-		x.unwatch = context.AfterFunc(x.who.Valid, func() { x.cancel(context.Cause(x.who.Valid)) })
-	}
+	x.unwatch = context.AfterFunc(x.who.Valid, func() { x.cancel(context.Cause(x.who.Valid)) })
 	if x.session != nil {
 		x.session.admit(x)
 	}
@@ -105,9 +103,7 @@ func (x *exchange) end() {
 	if x.session != nil {
 		x.session.dismiss(x)
 	}
-	if x.unwatch != nil {
-		x.unwatch()
-	}
+	x.unwatch()
 	x.cancel(nil)
 	x.server.cfg.Budget.Release(x.held)
 }

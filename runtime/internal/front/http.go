@@ -45,7 +45,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *httpClient) admit() bool {
 	who, refusal := c.server.cfg.Admit(c.r)
 	if refusal == nil {
-		c.who = who
+		if c.who = who; who.Valid == nil {
+			c.who.Valid = context.Background()
+		}
 		return true
 	}
 	if refusal.Challenge != "" {
@@ -161,14 +163,14 @@ func (c *httpClient) openSession(x *exchange) {
 	if x.view = c.chooseView(x.ID); x.view == nil {
 		return
 	}
-	x.session = newSession(c.lifetime(), "")
+	x.session = newSession(context.Background(), "")
 	answer := x.serve(x.begin(c.r.Context()))
 	if answer.code != 0 {
 		x.session.end(errSessionEnded())
 		c.response.finish(http.StatusOK, answer)
 		return
 	}
-	s := &httpSession{session: x.session, owner: c.who.Identity, view: x.view}
+	s := &httpSession{session: x.session, owner: c.who.Identity, valid: c.who.Valid, view: x.view}
 	if failure := c.server.sessions.add(s); failure != nil {
 		s.end(failure)
 		c.fail(x.ID, failure)
@@ -268,9 +270,7 @@ func (c *httpClient) get() {
 		ctx, stop := c.whileListening(c.r.Context())
 		defer stop()
 		defer context.AfterFunc(s.ctx, stop)()
-		if c.who.Valid != nil {
-			defer context.AfterFunc(c.who.Valid, stop)()
-		}
+		defer context.AfterFunc(c.who.Valid, stop)()
 		general := &generalStream{&c.response, stop}
 		if old, ok := s.attach(general).(*generalStream); ok {
 			old.stop()

@@ -90,7 +90,7 @@ func (r *response) keepAlive() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.finished {
-		r.timer = time.AfterFunc(r.server.cfg.KeepAlive, func() {
+		r.timer = time.AfterFunc(r.server.cfg.Limits.KeepAlive, func() {
 			r.comment()
 			r.keepAlive()
 		})

@@ -234,15 +234,14 @@ func (x *exchange) park(d *detached) (state string, ok bool) {
 
 // guard waits until a parked call is claimed, or returns the reason to give it up.
 func (c client) guard(d *detached, claimed <-chan struct{}) error {
-	life := c.lifetime()
 	done, draining := d.done, c.server.draining.Done()
 	var expired <-chan time.Time
 	for {
 		select {
 		case <-claimed:
 			return nil
-		case <-life.Done():
-			return context.Cause(life)
+		case <-c.who.Valid.Done():
+			return context.Cause(c.who.Valid)
 		case <-c.server.closing.Done():
 			return errStopping()
 		case <-expired:
@@ -252,17 +251,5 @@ func (c client) guard(d *detached, claimed <-chan struct{}) error {
 		case <-done:
 			done, expired = nil, time.After(outcomeKept)
 		}
-	}
-}
-
-// lifetime ends with the client's session or credential.
-func (c client) lifetime() context.Context {
-	switch {
-	case c.session != nil:
-		return c.session.ctx
-	case c.who.Valid != nil:
-		return c.who.Valid
-	default:
-		return context.Background()
 	}
 }

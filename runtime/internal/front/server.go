@@ -43,7 +43,7 @@ type View interface {
 	Digest(caller *tool.Caller, kind tool.Kind) uint64
 }
 
-// Config is what a [Server] is made of. A zero number means its default.
+// Config is what a [Server] is made of.
 type Config struct {
 	// View returns the view that a client asked for by name. The empty name is the default.
 	View func(expose string) (View, error)
@@ -54,13 +54,6 @@ type Config struct {
 	Version string
 	Limits  tool.Limits
 	Budget  *tool.Budget
-
-	// Sessions bounds the legacy HTTP sessions, and separately the listening streams: 10,000.
-	Sessions int
-	// SessionIdle is how long a session lasts with no request and no stream: 30 minutes.
-	SessionIdle time.Duration
-	// KeepAlive is how often a waiting HTTP client is sent a comment: 15 seconds.
-	KeepAlive time.Duration
 }
 
 // A Server serves MCP clients.
@@ -96,17 +89,13 @@ func newStage() stage {
 // New returns a server.
 func New(cfg Config) *Server {
 	cfg.Limits = cfg.Limits.WithDefaults()
-	cfg.Sessions = cmp.Or(cfg.Sessions, 10_000)
-	cfg.SessionIdle = cmp.Or(cfg.SessionIdle, 30*time.Minute)
-	cfg.KeepAlive = cmp.Or(cfg.KeepAlive, 15*time.Second)
-
 	var info rawjson.Object
 	info.AddString("name", "meshlite")
 	info.AddString("version", cmp.Or(cfg.Version, "unknown"))
 	s := &Server{cfg: cfg, info: info.Bytes(), draining: newStage(), closing: newStage(), aborted: newStage()}
 	s.meta = rawjson.Set(nil, wire.MetaServerInfo, s.info)
-	s.sessions.limit, s.sessions.idleTime = cfg.Sessions, cfg.SessionIdle
-	s.listens.limit, s.subscriptions.limit = int64(cfg.Sessions), nodeSubscriptions
+	s.sessions.limit, s.sessions.idleTime = cfg.Limits.Sessions, cfg.Limits.SessionIdle
+	s.listens.limit, s.subscriptions.limit = int64(cfg.Limits.Sessions), nodeSubscriptions
 	return s
 }
 

@@ -2,6 +2,7 @@ package front
 
 import (
 	"container/list"
+	"context"
 	"crypto/rand"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ type httpSession struct {
 	*session
 	id    string
 	owner tool.Identity
+	valid context.Context // the life of the credential that opened it
 	view  View
 
 	// The table's lock guards the rest.
@@ -59,7 +61,7 @@ func (t *sessionTable) acquire(id string) *httpSession {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.byID[id]
-	if s == nil || s.ctx.Err() != nil {
+	if s == nil || s.valid.Err() != nil {
 		return nil
 	}
 	s.users++

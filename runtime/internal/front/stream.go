@@ -67,7 +67,7 @@ func (s *Server) ServeStream(ctx context.Context, r io.Reader, w io.Writer, opti
 	defer context.AfterFunc(s.closing, func() { stopReading(io.EOF) })()
 
 	st := &stream{lines: lineOutlet{wire.NewLineWriter(w, nil)}, slots: make(chan struct{}, s.cfg.Limits.SourceCalls)}
-	who := auth.Principal{Identity: options.Identity, Groups: options.Groups}
+	who := auth.Principal{Identity: options.Identity, Groups: options.Groups, Valid: session.ctx}
 	st.client = client{server: s, view: view, who: who, out: st.lines, session: session, reading: reading}
 	session.attach(st.lines)
 	go func() { stopReading(st.read(r)) }()

@@ -48,13 +48,13 @@ type subscription struct {
 	err       error
 }
 
-// watch subscribes to a resource until ctx ends or the server drains.
+// watch subscribes to a resource until ctx ends, the credential does, or the server drains.
 func (x *exchange) watch(ctx context.Context, uri string, updated func(params json.RawMessage)) *subscription {
 	s := &subscription{server: x.server, updated: updated, confirmed: make(chan struct{}), done: make(chan struct{})}
 	s.confirm = sync.OnceFunc(func() { close(s.confirmed) })
 	ctx, s.cancel = context.WithCancel(ctx)
 	call := &tool.Call{Method: tool.Subscribe, Name: uri, Meta: x.call.Meta, Caller: x.call.Caller, Trace: x.call.Trace, Select: x.call.Select, Back: s}
-	go func(view View) {
+	go func(view View, valid context.Context) {
 		defer close(s.done)
 		defer s.cancel()
 		if !s.server.subscriptions.take() {
@@ -63,8 +63,9 @@ func (x *exchange) watch(ctx context.Context, uri string, updated func(params js
 		}
 		defer s.server.subscriptions.release()
 		defer context.AfterFunc(s.server.draining, s.cancel)()
+		defer context.AfterFunc(valid, s.cancel)()
 		_, s.err = view.Call(ctx, call)
-	}(x.view)
+	}(x.view, x.who.Valid)
 	return s
 }
 

@@ -1,0 +1,339 @@
+package runtime_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	goruntime "runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func TestFrontAnswersNoWellBehavedClientWith4xx(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "t/hi", says("hi"))
+	transport := frontSDKTransport(frontURL(t, node), func(r *http.Request, status int) {
+		if status >= 400 {
+			t.Errorf("status %d for %s %v", status, r.Method, r.Header)
+		}
+	})
+	versions := []string{"", frontLegacy, "2025-06-18", "2025-03-26", "2024-11-05"}
+	for turn := range 75 {
+		options := &mcp.ClientSessionOptions{ProtocolVersion: versions[turn%len(versions)]}
+		session, err := mcp.NewClient(&mcp.Implementation{Name: "turn"}, nil).Connect(t.Context(), transport, options)
+		must(t, err)
+		list, err := session.ListTools(t.Context(), nil)
+		must(t, err)
+		result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: list.Tools[0].Name})
+		if must(t, err); result.Content[0].(*mcp.TextContent).Text != "hi" {
+			t.Errorf("turn %d: %v", turn, result.Content)
+		}
+		must(t, session.Close())
+	}
+}
+
+// frontInProcess makes a legacy request of a handler, with no socket.
+func frontInProcess(handler http.Handler, session, body string) *httptest.ResponseRecorder {
+	r := httptest.NewRequest(http.MethodPost, "http://localhost/mcp", strings.NewReader(body))
+	r.RemoteAddr = "127.0.0.1:1"
+	r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}, "Mcp-Session-Id": {session}}
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, r)
+	return w
+}
+
+func frontOpenSession(handler http.Handler) string {
+	const hello = `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"n","version":"1"}}}`
+	return frontInProcess(handler, "", hello).Header().Get("Mcp-Session-Id")
+}
+
+func frontPing(handler http.Handler, session string) int {
+	return frontInProcess(handler, session, `{"jsonrpc":"2.0","id":1,"method":"ping"}`).Code
+}
+
+func frontHeap() int64 {
+	var stats goruntime.MemStats
+	goruntime.GC()
+	goruntime.GC()
+	goruntime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestFrontForgetsClientsThatVanish(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler := newNode(t, runtime.Config{}).Handler()
+		kept := frontOpenSession(handler)
+		before := frontHeap()
+		var last string
+		for range 9_999 {
+			last = frontOpenSession(handler)
+		}
+		if held := frontHeap() - before; held > 10<<20 || frontPing(handler, last) != 200 {
+			t.Errorf("10,000 sessions hold %d bytes", held)
+		}
+		for range 4 {
+			time.Sleep(10 * time.Minute)
+			if status := frontPing(handler, kept); status != 200 {
+				t.Errorf("a session in use: status %d", status)
+			}
+		}
+		if left := frontHeap() - before; left > 256<<10 {
+			t.Errorf("%d bytes are left", left)
+		}
+		if frontPing(handler, last) != 404 || frontPing(handler, "unknown") != 404 {
+			t.Error("an ended or unknown session is not answered with 404")
+		}
+	})
+}
+
+func TestFrontMakesRoomForNewSessions(t *testing.T) {
+	node := newNode(t, runtime.Config{Limits: tool.Limits{Sessions: 2}})
+	url := frontURL(t, node)
+	listening := dialFrontHTTP(t, url, frontLegacy, "")
+	older, newer := frontOpenSession(node.Handler()), frontOpenSession(node.Handler())
+	if frontPing(node.Handler(), older) != 404 || frontPing(node.Handler(), newer) != 200 {
+		t.Error("the idle session did not give way")
+	}
+	dialFrontHTTP(t, url, frontLegacy, "")
+	full := frontPost(t, url, listening.hello())
+	if full.last().want(t, "error data meshlite/error code", `"overloaded"`); full.StatusCode != 503 {
+		t.Errorf("status %d with every session in use", full.StatusCode)
+	}
+	listening.wantQuiet()
+
+	modern := dialFrontHTTP(t, url, frontModern, "")
+	for _, want := range []string{"", "", `"overloaded"`} {
+		modern.ask("subscriptions/listen", `{"notifications":{}}`).want(t, "error data meshlite/error code", want)
+	}
+}
+
+func TestFrontDeleteEndsASessionsCalls(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	waiter := addFrontWaiter(t, node, "t/wait")
+	c := dialFrontHTTP(t, frontURL(t, node), frontLegacy, "")
+	c.start("tools/call", `{"name":"t__wait"}`)
+	frontAwait(t, "the start", waiter.started)
+	_, err := frontHTTP(t.Context(), t, http.MethodDelete, c.url, "", c.headers...)
+	must(t, err)
+	c.next().want(t, "result _meta meshlite/error code", `"cancelled"`)
+	c.readers.Wait()
+}
+
+func TestFrontKeepsAQuietCallAlive(t *testing.T) {
+	quick := newNode(t, runtime.Config{Limits: tool.Limits{KeepAlive: time.Hour}})
+	slow := newNode(t, runtime.Config{Limits: tool.Limits{KeepAlive: time.Millisecond}})
+	addHandler(t, quick, "t/x", says("at once"))
+	waiter := addFrontWaiter(t, slow, "t/x")
+	for _, version := range []string{frontLegacy, frontModern} {
+		post := func(node *runtime.Node) frontResponse {
+			c := dialFrontHTTP(t, frontURL(t, node), version, "")
+			request := c.request("1", "tools/call", `{"name":"t__x"}`)
+			return frontPost(t, c.url, request, append(c.mirror(frontMessage(request)), c.headers...)...)
+		}
+		if plain := post(quick); plain.Header.Get("Content-Type") != "application/json" || plain.ContentLength <= 0 {
+			t.Errorf("a quick reply is not plain JSON: %v", plain.Header)
+		}
+		response := post(slow)
+		lines := bufio.NewReader(response.Body)
+		for _, want := range []string{": keep-alive\n", "\n", ": keep-alive\n"} {
+			if line, _ := lines.ReadString('\n'); line != want || response.Header.Get("X-Accel-Buffering") != "no" {
+				t.Fatalf("got %q under %v", line, response.Header)
+			}
+		}
+		waiter.release <- struct{}{}
+		response.Body = io.NopCloser(lines)
+		response.last().wantText(t, "released")
+	}
+}
+
+func TestFrontRefusesALargeBodyWithoutReadingIt(t *testing.T) {
+	url := frontURL(t, newNode(t, runtime.Config{Limits: tool.Limits{Message: 64 * tool.KiB}}))
+	for _, length := range []int64{1 << 40, -1} {
+		body, more := io.Pipe()
+		go fmt.Fprintf(more, `{"jsonrpc":"2.0","id":1,"params":"%s`, strings.Repeat("x", 400<<10)) // and never the end
+		r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, body)
+		must(t, err)
+		r.ContentLength, r.Close = length, true
+		r.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"*/*"}}
+		response, err := http.DefaultClient.Do(r)
+		must(t, err)
+		text, _ := io.ReadAll(response.Body)
+		if response.StatusCode != http.StatusRequestEntityTooLarge || !strings.Contains(string(text), "limits.message") {
+			t.Errorf("length %d: status %d, %s", length, response.StatusCode, text)
+		}
+		response.Body.Close()
+		more.Close()
+	}
+}
+
+func TestFrontChoosesAView(t *testing.T) {
+	url := frontURL(t, newNode(t, runtime.Config{}))
+	dialFrontHTTP(t, url+"?expose=all", frontLegacy, "").wantQuiet()
+	dialFrontHTTP(t, url+"?expose=nothing", frontModern, "").ask("tools/list", `{}`).want(t, "error code", "-32600")
+}
+
+// frontReference serves the go-sdk's server in both eras on one URL.
+func frontReference(t *testing.T, definition *mcp.Tool) string {
+	server := mcp.NewServer(&mcp.Implementation{Name: "reference", Version: "1"}, nil)
+	server.AddTool(definition, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: "hi"}}}, nil
+	})
+	get := func(*http.Request) *mcp.Server { return server }
+	stateful := mcp.NewStreamableHTTPHandler(get, nil)
+	stateless := mcp.NewStreamableHTTPHandler(get, &mcp.StreamableHTTPOptions{Stateless: true})
+	reference := httptest.NewServer(http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Mcp-Protocol-Version") >= frontModern || r.Header.Get("Mcp-Method") != "" {
+			stateless.ServeHTTP(w, r)
+		} else {
+			stateful.ServeHTTP(w, r)
+		}
+	})))
+	t.Cleanup(func() {
+		for session := range server.Sessions() {
+			session.Close()
+		}
+		reference.Close()
+	})
+	return reference.URL
+}
+
+type frontProbe struct {
+	version, verb  string
+	method, params string // or body
+	body           string
+	headers        []string
+	// ours is the node's outcome, where that differs from the reference's on purpose.
+	ours string
+}
+
+// outcome is the HTTP status, then the JSON-RPC code or the tool's text. Refusals of the
+// transport's own have no code that the specification fixes.
+func (p frontProbe) outcome(t *testing.T, url string) string {
+	c := newFrontClient(t, p.version, "")
+	headers := []string{"Mcp-Protocol-Version", p.version}
+	if !c.modern() {
+		opened := frontPost(t, url, c.hello())
+		opened.last()
+		headers = append(headers, "Mcp-Session-Id", opened.Header.Get("Mcp-Session-Id"))
+		frontPost(t, url, `{"jsonrpc":"2.0","method":"notifications/initialized"}`, headers...)
+	}
+	if p.method != "" {
+		p.body = c.request("1", p.method, p.params)
+	}
+	headers = append(append(headers, c.mirror(frontMessage(p.body))...), p.headers...)
+	response, err := frontHTTP(t.Context(), t, p.verb, url, p.body, headers...)
+	must(t, err)
+	if p.verb == http.MethodGet && response.StatusCode == http.StatusOK {
+		return "200 " + response.Header.Get("Content-Type")
+	}
+	reply := response.last()
+	code := reply.at("error", "code")
+	if response.StatusCode >= 400 && (reply.at("id") != "1" || code == "-32600") {
+		code = ""
+	}
+	return strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", code, reply.text()))
+}
+
+func frontProbes() map[string]frontProbe {
+	const call, meta = `{"name":"hi","arguments":{"region":"eu"}}`, `{"jsonrpc":"2.0","id":1,"method":"tools/list","params":{"_meta":{%s}}}`
+	const version, capabilities = `"io.modelcontextprotocol/protocolVersion":`, `"io.modelcontextprotocol/clientCapabilities":{}`
+	region := []string{"Mcp-Param-Region", "eu"}
+	both := map[string]frontProbe{
+		"call":             {method: "tools/call", params: call, headers: region},
+		"list":             {method: "tools/list", params: `{}`},
+		"bad cursor":       {method: "tools/list", params: `{"cursor":"x"}`},
+		"unknown tool":     {method: "tools/call", params: `{"name":"none"}`},
+		"unknown prompt":   {method: "prompts/get", params: `{"name":"none"}`},
+		"ping":             {method: "ping", params: `{}`},
+		"set level":        {method: "logging/setLevel", params: `{"level":"info"}`},
+		"notification":     {body: `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":9}}`},
+		"no body":          {},
+		"not JSON":         {body: `{"jsonrpc":`},
+		"not an object":    {body: `7`},
+		"wrong JSON-RPC":   {body: `{"jsonrpc":"1.0","id":1,"method":"ping"}`},
+		"object as id":     {body: `{"jsonrpc":"2.0","id":{},"method":"ping"}`},
+		"batch":            {body: `[{"jsonrpc":"2.0","id":1,"method":"ping"}]`},
+		"empty batch":      {body: `[]`},
+		"text/plain":       {method: "tools/list", params: `{}`, headers: []string{"Content-Type", "text/plain"}},
+		"charset":          {method: "tools/list", params: `{}`, headers: []string{"Content-Type", "Application/JSON; charset=utf-8"}},
+		"accepts JSON":     {method: "tools/list", params: `{}`, headers: []string{"Accept", "application/json"}},
+		"accepts anything": {method: "tools/list", params: `{}`, headers: []string{"Accept", "*/*"}},
+		"foreign host":     {method: "tools/list", params: `{}`, headers: []string{"Host", "evil.example"}},
+		"foreign origin":   {method: "tools/list", params: `{}`, headers: []string{"Origin", "http://evil.example"}},
+		"unknown session":  {method: "tools/list", params: `{}`, headers: []string{"Mcp-Session-Id", "unknown"}},
+		"PUT":              {verb: "PUT"},
+		"GET":              {verb: "GET"},
+		"DELETE":           {verb: "DELETE"},
+	}
+	probes := map[string]frontProbe{
+		"modern discover":        {method: "server/discover", params: `{}`},
+		"modern initialize":      {method: "initialize", params: `{}`},
+		"modern unknown method":  {method: "made/up", params: `{}`},
+		"modern no resource":     {method: "resources/read", params: `{"uri":"mem://none"}`},
+		"modern no meta":         {body: fmt.Sprintf(meta, "")},
+		"modern no capabilities": {body: fmt.Sprintf(meta, version+`"2026-07-28"`)},
+		"modern versions differ": {body: fmt.Sprintf(meta, version+`"2099-01-01",`+capabilities)},
+		"modern later version":   {body: fmt.Sprintf(meta, version+`"2099-01-01",`+capabilities), headers: []string{"Mcp-Protocol-Version", "2099-01-01"}},
+		"modern no version":      {method: "tools/list", params: `{}`, headers: []string{"Mcp-Protocol-Version", ""}},
+		"modern no Mcp-Method":   {method: "tools/list", params: `{}`, headers: []string{"Mcp-Method", ""}},
+		"modern other method":    {method: "tools/list", params: `{}`, headers: []string{"Mcp-Method", "Tools/List"}},
+		"modern no Mcp-Name":     {method: "tools/call", params: call, headers: append(region, "Mcp-Name", "")},
+		"modern other name":      {method: "tools/call", params: call, headers: append(region, "Mcp-Name", "ho")},
+		"modern no parameter":    {method: "tools/call", params: call},
+		"modern other parameter": {method: "tools/call", params: call, headers: []string{"Mcp-Param-Region", "us"}},
+		"modern base64":          {method: "tools/call", params: call, headers: []string{"Mcp-Param-Region", "=?base64?ZXU=?="}},
+		"modern broken base64":   {method: "tools/call", params: call, headers: []string{"Mcp-Param-Region", "=?base64?!?="}},
+
+		"legacy response":        {body: `{"jsonrpc":"2.0","id":5,"result":{}}`},
+		"legacy no name":         {method: "tools/call", params: `{}`},
+		"legacy no version":      {method: "tools/list", params: `{}`, headers: []string{"Mcp-Protocol-Version", ""}},
+		"legacy unknown version": {verb: "GET", headers: []string{"Mcp-Protocol-Version", "1999-01-01"}},
+		"legacy GET of JSON":     {verb: "GET", headers: []string{"Accept", "application/json"}},
+		"legacy DELETE unknown":  {verb: "DELETE", headers: []string{"Mcp-Session-Id", "unknown"}},
+
+		// A 4xx ends some clients' sessions, so a method or notification that we lack gets none.
+		"legacy unknown method":       {method: "made/up", params: `{}`, ours: "200 -32601"},
+		"legacy unknown notification": {body: `{"jsonrpc":"2.0","method":"notifications/made_up"}`, ours: "202"},
+		// In these the specification asks for our answer.
+		"legacy no session":          {method: "tools/list", params: `{}`, headers: []string{"Mcp-Session-Id", ""}, ours: "400"},
+		"legacy GET without session": {verb: "GET", headers: []string{"Mcp-Session-Id", ""}, ours: "405"},
+		"legacy no resource":         {method: "resources/read", params: `{"uri":"mem://none"}`, ours: "200 -32002"},
+	}
+	for name, probe := range both {
+		probes["legacy "+name], probes["modern "+name] = probe, probe
+	}
+	return probes
+}
+
+func TestFrontAgreesWithTheSDKServer(t *testing.T) {
+	definition := mcp.Tool{Name: "hi", InputSchema: json.RawMessage(`{"type":"object","properties":{"region":{"type":"string","x-mcp-header":"Region"}}}`)}
+	node := newNode(t, runtime.Config{})
+	must(t, node.ConfigureFuncs("t", tool.Settings{Prefix: new("")}))
+	must(t, node.AddHandler("t/hi", definition, says("hi")))
+	ours, reference := frontURL(t, node), frontReference(t, &definition)
+	for name, probe := range frontProbes() {
+		t.Run(name, func(t *testing.T) {
+			if probe.version = frontLegacy; strings.HasPrefix(name, "modern") {
+				probe.version = frontModern
+			}
+			if probe.verb == "" {
+				probe.verb = http.MethodPost
+			}
+			got, theirs := probe.outcome(t, ours), probe.outcome(t, reference)
+			if probe.ours == "" && got != theirs || probe.ours != "" && (got != probe.ours || got == theirs) {
+				t.Errorf("the node answers %q and the go-sdk %q; the difference allowed is %q", got, theirs, probe.ours)
+			}
+		})
+	}
+}
