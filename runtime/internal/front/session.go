@@ -14,28 +14,24 @@ import (
 
 // A session is what the requests of a byte stream, or of a legacy HTTP client, have in common.
 type session struct {
-	// name is the Client of its calls. That travels to peers, so it is not the HTTP session's id.
-	name string
-	dir  string
-
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
 	lists     listWatch
 	questions questions
 
-	mu                 sync.Mutex
-	negotiated         string // the legacy version, once the client has initialized
-	capabilities, info json.RawMessage
-	logLevel           string
-	running            map[*exchange]struct{}
-	subscribed         map[string]*subscription
+	mu         sync.Mutex
+	negotiated string      // the legacy version, once the client has initialized
+	client     tool.Caller // all but who it is, which each request proves anew
+	running    map[*exchange]struct{}
+	subscribed map[string]*subscription
 	// general takes the messages that belong to no request. It may be nil.
 	general outlet
 }
 
 func newSession(ctx context.Context, dir string) *session {
-	s := &session{name: rand.Text(), dir: dir}
+	// Client travels to peers, so it is not the id of an HTTP session.
+	s := &session{client: tool.Caller{Client: rand.Text(), Dir: dir}}
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	return s
 }
@@ -47,7 +43,7 @@ func (s *session) open(version string, capabilities, info json.RawMessage) bool 
 	if s.negotiated != "" {
 		return false
 	}
-	s.negotiated, s.capabilities, s.info, s.logLevel = version, capabilities, info, defaultLogLevel
+	s.negotiated, s.client.Capabilities, s.client.Info, s.client.LogLevel = version, capabilities, info, defaultLogLevel
 	return true
 }
 
@@ -70,13 +66,13 @@ func (s *session) version() string {
 func (s *session) setLogLevel(level string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.logLevel = level
+	s.client.LogLevel = level
 }
 
 func (s *session) caller() tool.Caller {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return tool.Caller{Client: s.name, Dir: s.dir, Capabilities: s.capabilities, Info: s.info, LogLevel: s.logLevel}
+	return s.client
 }
 
 // admit notes a running request. They are not kept by id, since a client may use one twice.
@@ -108,6 +104,10 @@ func (s *session) accept(message wire.Message) {
 		s.questions.settle(message.ID, answerIn(message))
 	case message.Method == wire.Cancelled:
 		s.withdraw(rawjson.Get(message.Params, "requestId"))
+	case message.Method == wire.RootsChanged:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.client.RootsVersion++
 	}
 }
 
