@@ -12,11 +12,12 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// How many batches of changes go to one neighbour in a second, and at once. Changes that come faster merge.
-const (
-	batchRate  = 20
-	batchBurst = 20
-)
+// batchRate is how many small batches of changes go to one neighbour in a second. Changes that come faster merge.
+const batchRate = 20
+
+// batchCost is how many small batches one counts as, if it leaves the receiver holding this
+// weight. Each has the receiver's dispatcher name all its tools again, which calls wait for.
+func batchCost(weight int) int { return min(1+weight>>20, batchRate) }
 
 // An announcer keeps one neighbour up to date with what this node offers it and relays to it.
 type announcer struct {
@@ -69,10 +70,10 @@ func (a *announcer) run(ctx context.Context, link *mux.Link, ours want, wanted <
 
 func (a *announcer) follow(ctx context.Context, d *differ, limit int) {
 	dispatcher := a.mesh.cfg.Dispatcher
-	pace := rate.NewLimiter(batchRate, batchBurst)
+	pace := rate.NewLimiter(batchRate, batchRate)
 	var own *route
 	var offersChanged <-chan struct{}
-	for first := true; pace.Wait(ctx) == nil; first = false {
+	for first := true; ; first = false {
 		stale := own == nil
 		if stale {
 			offersChanged = dispatcher.OffersChanged()
@@ -85,7 +86,8 @@ func (a *announcer) follow(ctx context.Context, d *differ, limit int) {
 			return
 		}
 		transit, changed := a.mesh.outlook(a.neighbour)
-		if a.tell(d, a.compose(own, transit, limit, stale), first) != nil {
+		cost := a.tell(d, a.compose(own, transit, limit, stale), first)
+		if d.flush() != nil || pace.WaitN(ctx, cost) != nil {
 			return
 		}
 		select {
@@ -93,6 +95,7 @@ func (a *announcer) follow(ctx context.Context, d *differ, limit int) {
 			own = nil
 		case <-changed:
 		case <-ctx.Done():
+			return
 		}
 	}
 }
@@ -171,9 +174,9 @@ func (a *announcer) extend(c choice) announcement {
 	return announcement{r, r.weight(), c}
 }
 
-// tell sends the changes as one batch. The first on a link is sent even if it is empty.
-func (a *announcer) tell(d *differ, now map[string]announcement, first bool) error {
-	before := d.records
+// tell writes the changes as one batch, and returns its cost. The first on a link is written even if it is empty.
+func (a *announcer) tell(d *differ, now map[string]announcement, first bool) (cost int) {
+	before, weight := d.records, 0
 	for name, old := range a.told {
 		if now[name].route == nil {
 			d.route(name, old.route, nil)
@@ -181,12 +184,14 @@ func (a *announcer) tell(d *differ, now map[string]announcement, first bool) err
 	}
 	for name, next := range now {
 		d.route(name, a.told[name].route, next.route)
+		weight += next.weight
 	}
-	if a.told = now; first || d.records > before {
-		rand.Read(a.mark[:])
-		d.commit(a.mark)
+	if a.told = now; !first && d.records == before {
+		return 1
 	}
-	return d.flush()
+	rand.Read(a.mark[:])
+	d.commit(a.mark)
+	return batchCost(weight)
 }
 
 func (s *source) offer(node, name string) dispatch.Offer {

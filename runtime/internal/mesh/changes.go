@@ -51,7 +51,7 @@ func (d *differ) emit(record int) {
 	d.message.bytes(d.body)
 	d.body, d.records = d.body[:0], d.records+1
 	if len(d.message) >= messageSize {
-		_ = d.flush() // the error stays for the last flush
+		d.ship()
 	}
 }
 
@@ -60,11 +60,19 @@ func (d *differ) emitName(record int, name string) {
 	d.emit(record)
 }
 
-func (d *differ) flush() error {
+func (d *differ) ship() {
 	if d.err == nil && len(d.message) > 0 {
 		d.err = d.send(d.message)
 	}
-	d.message = nil
+	if d.message = d.message[:0]; d.err != nil {
+		d.message = nil // a dying link may still be reading it
+	}
+}
+
+// flush sends what is left, lets go of the buffers, and returns the first error of any send.
+func (d *differ) flush() error {
+	d.ship()
+	d.message, d.body = nil, nil
 	return d.err
 }
 

@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"fmt"
@@ -62,7 +63,7 @@ func offering(items ...tool.Item) map[string]*source {
 // record returns the messages that write makes.
 func record(write func(*differ)) (messages [][]byte) {
 	d := differ{send: func(message []byte) error {
-		messages = append(messages, message)
+		messages = append(messages, bytes.Clone(message))
 		return nil
 	}}
 	write(&d)

@@ -63,6 +63,9 @@ func (m *Mesh) Join(ctx context.Context, text string) (Peer, error) {
 }
 
 func (m *Mesh) join(ctx context.Context, i invite) error {
+	if m.cfg.Dispatcher.Draining() {
+		return tool.Errorf(tool.Unavailable, tool.NotRun, "the node is stopping")
+	}
 	if i.host.Key == m.self.Key {
 		return tool.Errorf(tool.Invalid, tool.NotRun, "this node made that invite: use it on the node that is to join")
 	}

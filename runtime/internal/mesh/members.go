@@ -51,12 +51,18 @@ func (m *Mesh) removable(word string) (*identity, error) {
 			return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%q is a replica, and stays linked while it shares the store", n.Name)
 		}
 	}
+	for _, j := range m.joining {
+		if !j.done && j.invite.host.is(word) {
+			return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%q has not been joined yet: take its invite out of mesh.join", j.invite.host.Name)
+		}
+	}
 	if c := m.table.lookup(word); c.route != nil {
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%q is not enrolled here but reached through %q: remove it where it joined", word, c.from.Name)
 	}
 	if !m.table.release(word) {
 		return nil, tool.Errorf(tool.NotFound, tool.NotRun, "no peer has the name or key %.130q", word)
 	}
+	m.install()
 	return nil, nil
 }
 

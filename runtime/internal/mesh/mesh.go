@@ -206,5 +206,3 @@ func (m *Mesh) await(ctx context.Context, done func() bool) bool {
 		}
 	}
 }
-
-func errClosed() error { return tool.Errorf(tool.Unavailable, tool.NotRun, "the node is stopping") }

@@ -169,6 +169,9 @@ func TestAPeerCannotPoseAsAnother(t *testing.T) {
 	}
 	expectAnswer(t, host, "bob")
 	expectAnswer(t, host, "alice")
+	if p := host.peer("bob"); !strings.Contains(p.LastError, "mallory announces a node of this name") {
+		t.Errorf("the operator is not told: %+v", p)
+	}
 
 	// With the real key in the path, the signature gives it away.
 	forged := routeAlong(loot, dave.posing("carol"), mallory, alice)
@@ -199,6 +202,23 @@ func TestAPeerThatAnnouncesTooMuchHarmsOnlyItself(t *testing.T) {
 	expectAnswer(t, leaf, "carol")
 	if p := leaf.peer("alice"); p.LastError != "" {
 		t.Errorf("the leaf's link suffered: %s", p.LastError)
+	}
+}
+
+func TestAFreedNameGoesToTheNodeThatWaitsForIt(t *testing.T) {
+	host, first, second, old := start(t, alice), start(t, bob, relaying), start(t, carol, relaying), start(t, dave)
+	enlist(t, host, first)
+	enlist(t, host, second)
+	enlist(t, first, old)
+	awaitState(t, host, "dave", Relayed)
+	old.Close()
+	awaitState(t, host, "dave", "")
+
+	enlist(t, second, start(t, mallory.posing("dave")))
+	awaitState(t, host, "dave", Down)
+	must(t, host.Remove(t.Context(), "dave"))
+	if p := host.peer("dave"); p.State != Relayed || p.Key != mallory.Key.String() {
+		t.Errorf("the peer is %+v", p)
 	}
 }
 

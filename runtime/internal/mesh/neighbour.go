@@ -32,6 +32,8 @@ type neighbour struct {
 	// These belong to the goroutines of run.
 	mirror    mirror
 	announcer announcer
+	// pace slows a neighbour that sends batches at more than twice the rate that it should.
+	pace *rate.Limiter
 	// arrived signals that link is a new one.
 	arrived chan struct{}
 
@@ -53,11 +55,12 @@ func (m *Mesh) addNeighbour(t terms) {
 	n := &neighbour{
 		feed: m.table.addFeed(id, t.member.Via != ""), mesh: m, terms: t,
 		mirror:  mirror{self: m.self.Key, neighbour: id, limit: m.cfg.CatalogueLimit},
+		pace:    rate.NewLimiter(2*batchRate, 2*batchRate),
 		arrived: make(chan struct{}, 1),
 	}
 	n.announcer = newAnnouncer(n)
 	n.ctx, n.end = context.WithCancel(m.ctx)
-	n.peer = m.endpoint.NewPeer(mux.PeerConfig{Name: id.Name, Key: id.Key.public(), Handler: m.cfg.Dispatcher.Call, OnStream: n.onStream})
+	n.peer = m.endpoint.NewPeer(mux.PeerConfig{Name: id.Name, Key: id.Key.public(), Handler: n.onCall, OnStream: n.onStream})
 	m.neighbours[id.Name] = n
 	m.start(n.run)
 	m.start(n.redial)
@@ -77,6 +80,14 @@ func (m *Mesh) removeNeighbour(n *neighbour) {
 	delete(m.neighbours, n.Name)
 	m.table.removeFeed(n.feed)
 	m.unbury(n)
+}
+
+// onCall serves the neighbour's calls up to the moment of its removal. Its link takes a little longer to close.
+func (n *neighbour) onCall(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	if n.ctx.Err() != nil {
+		return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "%s has ended the link", n.mesh.self.Name)
+	}
+	return n.mesh.cfg.Dispatcher.Call(ctx, call)
 }
 
 // crossing is how soon after one link another, dialled from the other end, counts as its rival.
@@ -138,8 +149,6 @@ func (n *neighbour) serve(link *mux.Link) error {
 	ours, theirs := want{n.mirror.mark, n.mirror.limit}, make(chan want, 1)
 	sending.Go(func() { n.announcer.run(ctx, link, ours, theirs) })
 
-	// A peer that changes its catalogue without pause would keep the dispatcher rebuilding.
-	pace := rate.NewLimiter(2*batchRate, 2*batchBurst)
 	hear := listener{
 		want: func(w want) {
 			select {
@@ -149,7 +158,7 @@ func (n *neighbour) serve(link *mux.Link) error {
 		},
 		changed: func(routes map[string]*route) {
 			n.learn(routes)
-			_ = pace.Wait(ctx) // if ctx has ended, so has the link
+			_ = n.pace.WaitN(ctx, batchCost(n.mirror.weight)) // if ctx has ended, so will the link
 		},
 		leave: func() { n.lose(errors.New(reasonStopped)) },
 	}

@@ -3,6 +3,7 @@ package mesh
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -35,8 +36,8 @@ func (m *Mesh) Peers() []Peer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	all := map[string]Peer{}
-	for name, in := range m.installed {
-		if in.gone == nil {
+	for name, e := range m.table.nodes {
+		if e.chosen.route != nil || m.table.rival(name) != nil {
 			all[name] = m.describe(name)
 		}
 	}
@@ -61,6 +62,9 @@ func (m *Mesh) describe(name string) Peer {
 	p := Peer{Name: name, State: Down}
 	if n := m.neighbours[name]; n != nil {
 		n.describe(&p)
+	}
+	if f := m.table.rival(name); f != nil {
+		p.LastError = fmt.Sprintf("%s announces a node of this name with another key, which is ignored", f.Name)
 	}
 	in := m.installed[name]
 	if in == nil || in.gone != nil {

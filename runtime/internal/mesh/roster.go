@@ -85,7 +85,7 @@ func (r roster) redeem(ctx context.Context, s secret, who identity, clash error,
 		switch {
 		case !known:
 			return refusal("the invite is not known here")
-		case !t.Issued.After(removed):
+		case t.Issued.Before(removed):
 			return refusal("this node was removed, and needs a new invite")
 		case t.Uses <= 0:
 			return refusal("the invite has already been used")

@@ -209,6 +209,26 @@ func (t *table) usable(c candidate) bool {
 	return len(c.path) == 1 || !c.from.private && (origin == nil || !origin.private)
 }
 
+// rival returns a neighbour that announces a name with a key other than its own, or nil.
+func (t *table) rival(name string) *feed {
+	e := t.nodes[name]
+	if e == nil {
+		return nil
+	}
+	bound := e.key
+	if f := t.feeds[name]; f != nil {
+		bound = f.Key
+	} else if e.introducer == nil {
+		return nil
+	}
+	for _, c := range e.candidates {
+		if c.origin().Key != bound {
+			return c.from
+		}
+	}
+	return nil
+}
+
 // depart keeps a name bound after its node has gone, so that no other can step in.
 func (t *table) depart(f *feed, name string) {
 	if f.departed = append(f.departed, name); len(f.departed) <= maxDeparted {
