@@ -117,7 +117,9 @@ func TestMeshJoinsFromItsConfigurationOnce(t *testing.T) {
 	laptop.reaches("hub")
 
 	laptop.restart()
-	laptop.reaches("hub")
+	if got := callText(t, laptop.Node, "hub/kit/who", nil); got != "hub" {
+		t.Errorf("right after a restart, the answer is %q", got)
+	}
 	hub.restart()
 	hub.reaches("laptop")
 

@@ -59,7 +59,7 @@ func (a *announcer) run(ctx context.Context, link *mux.Link, ours want, wanted <
 	case theirs := <-wanted:
 		if theirs.mark != a.mark || a.told == nil {
 			// After a restart, calls that wait for this node should find the tools that they were for.
-			a.mesh.cfg.Dispatcher.AwaitStart(ctx)
+			a.mesh.cfg.Dispatcher.AwaitSources(ctx)
 			d.emit(recordReset)
 			a.told = nil
 		}
