@@ -72,15 +72,13 @@ func (g *extismGuest) call(ctx context.Context, call *tool.Call) (tool.Result, e
 	output, err := g.guest.Call(ctx, call)
 	failure, failed := errors.AsType[extism.Failure](err)
 	reason := g.plugin.redactor.Excerpt(string(failure), 64<<10)
-	switch limit := g.plugin.host.limits.Message; {
+	switch {
 	case failed && call.Method == tool.CallTool:
 		return tool.Failure(reason), nil
 	case failed:
 		return tool.Result{}, &tool.RPCError{Code: tool.RPCInternal, Message: "the plugin failed: " + reason}
 	case err != nil:
 		return tool.Result{}, err
-	case tool.Size(len(output)) > limit:
-		return tool.Result{}, tool.Errorf(tool.TooLarge, tool.Unknown, "the plugin's result is larger than %s (limits.message)", limit)
 	default:
 		return rawResult(output)
 	}

@@ -154,7 +154,8 @@ func (g *Guest) http(encoded, body uint64) uint64 {
 	for name, value := range request.Headers {
 		header.Set(name, value)
 	}
-	response, err := g.host.HTTP(egress.Request{Method: strings.ToUpper(request.Method), URL: request.URL, Header: header, Body: g.read(body)})
+	// The transport may still be reading the body when its block is next used.
+	response, err := g.host.HTTP(egress.Request{Method: request.Method, URL: request.URL, Header: header, Body: bytes.Clone(g.read(body))})
 	g.check(err)
 	g.response = egress.Response{Status: response.Status, Header: response.Header}
 	return g.put(response.Body)

@@ -13,10 +13,10 @@ import (
 	"github.com/meshlite/meshlite/plugins/internal/meter"
 )
 
-// workers starts the Go guest in testdata/work twice.
+// workers starts the Go guest in testdata/guest twice.
 func workers(t testing.TB) (plain, metered api.Module) {
 	t.Helper()
-	wasm, err := os.ReadFile(testkit.Plugin(t, "plugins/internal/meter/testdata/work"))
+	wasm, err := os.ReadFile(testkit.Plugin(t, "plugins/internal/meter/testdata/guest"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -40,7 +40,7 @@ func setOutput(offset, length uint64)
 func setError(offset uint64)
 
 func read(at, end uint64, word func(uint64) uint64, one func(uint64) uint32) string {
-	var data []byte
+	data := make([]byte, 0, end-at)
 	for ; at+8 <= end; at += 8 {
 		data = binary.LittleEndian.AppendUint64(data, word(at))
 	}

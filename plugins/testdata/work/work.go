@@ -1,5 +1,5 @@
-// Command work is a guest that does ordinary computing, for comparing metered code with plain.
-package main
+// Package work is ordinary computing, for comparing metered guests with plain ones.
+package work
 
 import (
 	"crypto/sha256"
@@ -39,8 +39,8 @@ func encode(v any) []byte {
 	return data
 }
 
-//go:wasmexport json
-func roundTrip() uint32 {
+// JSON decodes and encodes 100 records, and returns a checksum.
+func JSON() uint32 {
 	var decoded []record
 	if err := json.Unmarshal(text, &decoded); err != nil {
 		panic(err)
@@ -48,19 +48,17 @@ func roundTrip() uint32 {
 	return crc32.ChecksumIEEE(encode(decoded))
 }
 
-//go:wasmexport regexp
-func match() uint32 { return uint32(len(address.FindAll(text, -1))) }
+// Regexp counts the mail addresses in their text.
+func Regexp() uint32 { return uint32(len(address.FindAll(text, -1))) }
 
-//go:wasmexport hash
-func hash() uint32 {
+// Hash takes the SHA-256 of their text, and returns a checksum.
+func Hash() uint32 {
 	sum := sha256.Sum256(text)
 	return crc32.ChecksumIEEE(sum[:])
 }
 
-// nest decodes the deepest JSON that Go allows, which no stack limit may refuse.
-//
-//go:wasmexport nest
-func nest() uint32 {
+// Nest decodes the deepest JSON that Go allows, which no stack limit may refuse.
+func Nest() uint32 {
 	const depth = 10_000
 	var v any
 	if err := json.Unmarshal([]byte(strings.Repeat("[", depth)+strings.Repeat("]", depth)), &v); err != nil {
@@ -68,5 +66,3 @@ func nest() uint32 {
 	}
 	return uint32(len(encode(v)))
 }
-
-func main() {}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// pluginDeadline is that of every call to a plugin.
+const pluginDeadline = 30 * time.Second
+
+// buildGuest compiles a Go guest under bench/testdata.
+func (b *bench) buildGuest(name string) ([]byte, error) {
+	path, err := b.build("bench/testdata/"+name, []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared")
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}
+
+// A hostedPlugin is a plugin on a host of its own, with no dispatcher in front.
+type hostedPlugin struct {
+	host   *plugins.Host
+	plugin *plugins.Plugin
+}
+
+// hostPlugin returns when the module's tools are listed. An empty cacheDir means a fresh one.
+func (b *bench) hostPlugin(module []byte, cacheDir string) (hostedPlugin, error) {
+	host, err := plugins.NewHost(plugins.Options{CacheDir: cacheDir})
+	if err != nil {
+		return hostedPlugin{}, err
+	}
+	b.cleanup(func() { host.Close() })
+	plugin, err := host.Plugin("bench", plugins.Spec{Module: module})
+	if err != nil {
+		return hostedPlugin{}, err
+	}
+	ctx, stop := context.WithCancel(b.ctx)
+	listed, ended := make(chan struct{}), make(chan error, 1)
+	announce := sync.OnceFunc(func() { close(listed) })
+	go func() {
+		defer close(ended)
+		ended <- plugin.Run(ctx, func(*tool.Catalogue) { announce() })
+	}()
+	b.cleanup(func() { stop(); <-ended })
+	select {
+	case <-listed:
+		return hostedPlugin{host, plugin}, nil
+	case err := <-ended:
+		return hostedPlugin{}, err
+	}
+}
+
+func (p hostedPlugin) call(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, pluginDeadline)
+	defer cancel()
+	call.Method = tool.CallTool
+	return p.plugin.Call(ctx, call)
+}
+
+// greet calls the echo guest's typed tool, which reports its progress to back if that is not nil.
+func (p hostedPlugin) greet(ctx context.Context, back tool.Back) error {
+	result, err := p.call(ctx, &tool.Call{Name: "hello", Arguments: []byte(`{"name":"Ada"}`), Back: back, WantProgress: true})
+	return checkGuestReply([]byte(result.Text()), "Hello, Ada", err)
+}
+
+// rival calls one tool, and expects one result.
+func (p hostedPlugin) rival(name, toolName string, arguments []byte, want string) rival {
+	return rival{name, func(ctx context.Context, _ int) error {
+		result, err := p.call(ctx, &tool.Call{Name: toolName, Arguments: arguments})
+		return checkGuestReply(result.JSON, want, err)
+	}}
+}
+
+func checkGuestReply(got []byte, want string, err error) error {
+	if err == nil && string(got) != want {
+		err = fmt.Errorf("the guest gave %.100q, not %.100q", got, want)
+	}
+	return err
+}
