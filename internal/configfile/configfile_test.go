@@ -163,6 +163,8 @@ func TestExpansion(t *testing.T) {
 		`${U:-${T}}${U:-}`:     `t`,
 		`${file:token}`:        `from-file`,
 		`~/x ~/y`:              `/home/me/x ~/y`,
+		`ro:~/x`:               `ro:/home/me/x`,
+		`--in=~/x`:             `--in=/home/me/x`,
 		`~other`:               `~other`,
 		`${workspaceFolder}`:   `DIR`,
 		`${input:api-key}`:     `k`,

@@ -16,22 +16,23 @@ import (
 // Decode fills the struct that target points to, and adds to the file's warnings.
 // Variables come from lookupEnv. The error joins the problems that it found.
 func (f *File) Decode(target any, lookupEnv func(name string) (string, bool)) error {
-	d := &decoder{file: f, expander: expander{f, lookupEnv}}
+	d := &decoder{file: f, lookupEnv: lookupEnv}
 	d.value(f.root, reflect.ValueOf(target).Elem(), place{})
 	return errors.Join(d.problems...)
 }
 
 type decoder struct {
-	file *File
-	expander
-	problems []error
+	file      *File
+	lookupEnv func(string) (string, bool)
+	problems  []error
 }
 
 // A place is where in the file a value stands, and what holds there.
 type place struct {
 	name         string // such as mcpServers.fs.args[0]
 	path, strict bool
-	spoiled      *error // the Err field of the nearest struct that has one
+	spoiled      *error    // the Err field of the nearest struct that has one
+	secrets      *[]string // and its Secrets field
 }
 
 func (p place) child(key string) place {
@@ -81,6 +82,9 @@ func (d *decoder) structure(value hujson.Value, target reflect.Value, at place) 
 	}
 	if field := target.FieldByName("Err"); field.IsValid() {
 		at.spoiled, _ = field.Addr().Interface().(*error)
+	}
+	if field := target.FieldByName("Secrets"); field.IsValid() {
+		at.secrets, _ = field.Addr().Interface().(*[]string)
 	}
 	fields := Fields(target.Type())
 	setBy := map[int]string{}
@@ -151,9 +155,13 @@ func (d *decoder) mapping(value hujson.Value, target reflect.Value, at place) {
 		if m.Value.Value.Kind() == 'n' {
 			continue
 		}
+		key := reflect.ValueOf(Key(m)).Convert(target.Type().Key())
+		if target.MapIndex(key).IsValid() { // from the same field under an alias
+			d.fail(m.Name, "duplicate key %q: %s is already set further up", Key(m), at.child(Key(m)).name)
+		}
 		entry := reflect.New(target.Type().Elem()).Elem()
 		d.value(m.Value, entry, at.child(Key(m)))
-		target.SetMapIndex(reflect.ValueOf(Key(m)).Convert(target.Type().Key()), entry)
+		target.SetMapIndex(key, entry)
 	}
 }
 
@@ -193,7 +201,11 @@ func (d *decoder) freeForm(value hujson.Value, target reflect.Value, at place) {
 
 // text returns a literal as text, with its variables expanded.
 func (d *decoder) text(value hujson.Value, at place) (string, bool) {
-	text, err := d.expand(value.Value.(hujson.Literal).String())
+	e := expander{file: d.file, lookupEnv: d.lookupEnv}
+	if !at.path {
+		e.secrets = at.secrets
+	}
+	text, err := e.expand(value.Value.(hujson.Literal).String())
 	switch {
 	case err == nil:
 		return text, true

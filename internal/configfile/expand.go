@@ -14,14 +14,16 @@ import (
 type expander struct {
 	file      *File
 	lookupEnv func(name string) (string, bool)
+	secrets   *[]string // if not nil, it gets the values that came from outside the file
 }
+
+// tilde matches the home folder at the start of a path, which may follow a mount's mode or a flag.
+var tilde = regexp.MustCompile(`^(r[ow]:|--[\w-]+=)?~([/\\]|$)`)
 
 // expand replaces a leading "~/" and each ${…} that it knows. What they stand for is not
 // expanded again. "$${" stands for "${", and other shell syntax, such as ${1}, stays.
 func (e expander) expand(text string) (string, error) {
-	if text == "~" || strings.HasPrefix(text, "~/") || strings.HasPrefix(text, `~\`) {
-		text = "${userHome}" + text[1:]
-	}
+	text = tilde.ReplaceAllString(text, "${1}$${userHome}${2}")
 	var out strings.Builder
 	for {
 		before, after, found := strings.Cut(text, "${")
@@ -64,6 +66,9 @@ func closingBrace(text string) int {
 
 var variableName = regexp.MustCompile(`^(env:.+|input:.+|file:.+|[A-Za-z_]\w*|/)$`)
 
+// public matches the variables that name places, which errors would be useless without.
+var public = regexp.MustCompile(`^(env:)?(workspace\w+|userHome|pathSeparator|/|HOME|USER|USERPROFILE|PWD|\w*APPDATA|\w*PATH|\w*DIR|\w+_ROOT|\w+_HOME|\w*PORT)$`)
+
 // variable returns what ${reference} stands for.
 func (e expander) variable(reference string) (string, error) {
 	name, fallback, hasFallback := strings.Cut(reference, ":-")
@@ -73,6 +78,9 @@ func (e expander) variable(reference string) (string, error) {
 	value, err := e.lookup(name)
 	if hasFallback && value == "" {
 		return e.expand(fallback)
+	}
+	if e.secrets != nil && value != "" && !public.MatchString(name) {
+		*e.secrets = append(*e.secrets, value)
 	}
 	return value, err
 }

@@ -10,6 +10,7 @@
 //
 // A variable that cannot be expanded spoils only the nearest enclosing struct that has
 // a field "Err error", which receives the cause. With no such struct it spoils the file.
+// A field "Secrets []string" receives what variables brought in, so that logs can hide it.
 package configfile
 
 import (

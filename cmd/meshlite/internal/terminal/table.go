@@ -32,13 +32,15 @@ type Table struct {
 	// Styles colours the cells that hold exactly these words.
 	Styles map[string]Style
 
-	w    *Writer
-	rows [][]string
+	w      *Writer
+	rows   [][]string // not printed yet
+	widths []int      // of all columns but the last
+	begun  bool
 }
 
 // Table starts a table, which [Table.Print] writes.
 func (w *Writer) Table(header ...string) *Table {
-	return &Table{w: w, rows: [][]string{header}}
+	return &Table{w: w, rows: [][]string{header}, widths: make([]int, len(header)-1)}
 }
 
 // Row adds a row, with a cell for each column of the header.
@@ -53,10 +55,10 @@ func (t *Table) Row(cells ...string) {
 // narrowest is how many columns the last cell keeps on a terminal that is too narrow.
 const narrowest = 24
 
-// Print writes the table. On a terminal the last column is cut to fit.
+// Print writes the rows added since the last Print, in columns that only ever widen.
+// On a terminal the last column is cut to fit.
 func (t *Table) Print() {
-	last := len(t.rows[0]) - 1
-	widths := make([]int, last)
+	widths, last := t.widths, len(t.widths)
 	for _, row := range t.rows {
 		for i := range widths {
 			widths[i] = max(widths[i], columns(row[i])+2)
@@ -67,7 +69,7 @@ func (t *Table) Print() {
 		room := t.w.width
 		for i, cell := range row {
 			style := t.Styles[cell]
-			if n == 0 {
+			if n == 0 && !t.begun {
 				style = Bold
 			}
 			if i == last && t.w.IsTerminal() {
@@ -81,6 +83,7 @@ func (t *Table) Print() {
 		}
 		out.WriteByte('\n')
 	}
+	t.rows, t.begun = nil, true
 	t.w.emit(out.String(), false)
 }
 

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/meshlite/meshlite/runtime"
+)
+
+const (
+	defaultConfig = "meshlite.json"
+	stateFolder   = ".meshlite"
+)
+
+// configPath returns the configuration file's path, or "" if there is no file to read.
+func (a *app) configPath() string {
+	if a.configFlag == "" && exists(defaultConfig) {
+		return defaultConfig
+	}
+	return a.configFlag
+}
+
+// readConfig returns the configuration with the flags applied. Its DataDir is set even
+// along with an error, so that a running node can be reached while its file is broken.
+func (a *app) readConfig() (cfg runtime.ConfigFile, err error) {
+	if path := a.configPath(); path != "" {
+		cfg, err = runtime.ReadConfig(path, os.LookupEnv)
+	} else {
+		cfg.DataDir = filepath.Join(stateFolder, "meshlite")
+	}
+	if a.dataDirFlag != "" {
+		cfg.DataDir = a.dataDirFlag
+	}
+	if absolute, err := filepath.Abs(cfg.DataDir); err == nil {
+		cfg.DataDir = absolute
+	}
+	addHooks(&cfg.Config)
+	return cfg, err
+}
+
+func (a *app) printWarnings(cfg runtime.ConfigFile) {
+	for _, warning := range cfg.Warnings {
+		a.warnf("%s", warning)
+	}
+}
+
+// makeDataDir creates a data folder, and the state folder if that is where it lies.
+func makeDataDir(dir string) error {
+	if parent := filepath.Dir(dir); filepath.Base(parent) == stateFolder {
+		if err := makeStateFolder(parent); err != nil {
+			return err
+		}
+	}
+	return os.MkdirAll(dir, 0o700)
+}
+
+// makeStateFolder creates a folder that git ignores, since it holds keys and often lies in a project.
+func makeStateFolder(dir string) error {
+	if exists(dir) {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, ".gitignore"), []byte("*\n"), 0o600)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meshlite/meshlite/internal/suggest"
+	"github.com/meshlite/meshlite/runtime"
+)
+
+// A serverEntry is how a client's file names an MCP server.
+type serverEntry struct {
+	Type    string   `json:"type,omitempty"`
+	Command string   `json:"command,omitempty"`
+	Args    []string `json:"args,omitempty"`
+	URL     string   `json:"url,omitempty"`
+}
+
+func (a *app) connectCommand() *cobra.Command {
+	var overHTTP bool
+	cmd := &cobra.Command{
+		Use:       "connect CLIENT",
+		Short:     "Print the snippet that connects a client to this node",
+		Long:      "Print what to add to a client's configuration. CLIENT is one of: " + strings.Join(clientNames(), ", ") + ".",
+		Example:   "meshlite connect claude-code > .mcp.json\nmeshlite connect cursor --http",
+		Args:      takes(1, 1),
+		ValidArgs: clientNames(),
+		RunE:      func(_ *cobra.Command, args []string) error { return a.connect(args[0], overHTTP) },
+	}
+	cmd.Flags().BoolVar(&overHTTP, "http", false, "connect to a running 'meshlite serve', in place of starting a bridge")
+	return cmd
+}
+
+func (a *app) connect(name string, overHTTP bool) error {
+	client, ok := findClient(name)
+	switch {
+	case !ok:
+		hint := cmp.Or(suggest.Hint(name, clientNames()), "; the clients are "+strings.Join(clientNames(), ", "))
+		return usagef("unknown client %q%s", name, hint)
+	case overHTTP && client.name == "claude-desktop":
+		return usagef("Claude Desktop's file takes only commands, so leave out --http")
+	}
+	cfg, err := a.readConfig()
+	if err != nil {
+		return err
+	}
+	entry := serverEntry{Type: "http", URL: endpoint(cfg)}
+	if !overHTTP {
+		if entry, err = a.bridgeEntry(cfg); err != nil {
+			return err
+		}
+	}
+	a.err.Printf("Add this to %s:\n", strings.Join(client.files(), " or "))
+	return a.out.JSON(map[string]map[string]serverEntry{client.key: {"meshlite": entry}})
+}
+
+func endpoint(cfg runtime.ConfigFile) string {
+	if cfg.PublicURL != "" {
+		return strings.TrimSuffix(strings.TrimSuffix(cfg.PublicURL, "/"), "/mcp") + "/mcp"
+	}
+	scheme, address := "http", hostPort(cmp.Or(cfg.Listen, defaultListen))
+	if cfg.TLS.Cert != "" {
+		scheme = "https"
+	}
+	for _, everywhere := range []string{":", "0.0.0.0:", "[::]:"} {
+		if port, ok := strings.CutPrefix(address, everywhere); ok {
+			address = "localhost:" + port
+		}
+	}
+	return scheme + "://" + address + "/mcp"
+}
+
+// bridgeEntry has absolute paths, since a client starts it with a folder and a PATH of its own.
+func (a *app) bridgeEntry(cfg runtime.ConfigFile) (serverEntry, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return serverEntry{}, fmt.Errorf("find this program: %w", err)
+	}
+	if strings.Contains(self, "go-build") {
+		a.warnf("'go run' keeps this program only for a while; install it, and run this again")
+	}
+	entry := serverEntry{Type: "stdio", Command: self, Args: []string{"serve", "--stdio"}}
+	if path := a.configPath(); path != "" {
+		if path, err = filepath.Abs(path); err != nil {
+			return serverEntry{}, err
+		}
+		entry.Args = append(entry.Args, "--config", path)
+	}
+	if a.dataDirFlag != "" || a.configPath() == "" {
+		entry.Args = append(entry.Args, "--data-dir", cfg.DataDir)
+	}
+	return entry, nil
+}

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"sync"
+
+	"github.com/meshlite/meshlite/internal/admin"
+	"github.com/meshlite/meshlite/runtime"
+)
+
+// A service is a node that "meshlite serve" runs, with all that surrounds it.
+type service struct {
+	app   *app
+	flags serveFlags
+	cfg   runtime.ConfigFile // as it was at the start
+
+	log   *slog.Logger
+	level slog.LevelVar
+	node  *runtime.Node
+	ports ports
+}
+
+func (a *app) serve(ctx context.Context, flags serveFlags) error {
+	watch := watchConfig(cmp.Or(a.configFlag, defaultConfig))
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	s := &service{app: a, flags: flags, ports: ports{fail: stop}}
+	if err := s.start(ctx); err != nil {
+		return err
+	}
+	url, err := s.listen(s.cfg)
+	if err != nil {
+		return errors.Join(err, s.stop())
+	}
+	server, err := s.openAdmin(url)
+	defer server.Close()
+	if err != nil {
+		return errors.Join(err, s.stop())
+	}
+
+	s.announce(url)
+	var chores sync.WaitGroup
+	chores.Go(func() { s.announceSources(ctx) })
+	chores.Go(func() { watch.run(ctx, func() { s.reload(ctx) }) })
+	if flags.background {
+		awaitDisuse(ctx, s.node, server)
+	} else {
+		<-ctx.Done()
+	}
+	stop(errInterrupted)
+	chores.Wait()
+	if cause := context.Cause(ctx); !errors.Is(cause, errInterrupted) {
+		err = cause
+	}
+	return errors.Join(err, s.stop())
+}
+
+func (s *service) readConfig() (runtime.ConfigFile, error) {
+	cfg, err := s.app.readConfig()
+	s.flags.apply(&cfg)
+	if err == nil {
+		err = errors.Join(checkLog(cfg.Log), s.ports.loadCertificate(cfg.TLS))
+	}
+	return cfg, err
+}
+
+func (s *service) start(ctx context.Context) (err error) {
+	if s.cfg, err = s.readConfig(); err != nil {
+		return err
+	}
+	var logTo io.Writer = s.app.err
+	if s.flags.background {
+		logTo = &cappedFile{file: os.Stderr, path: backgroundLogPath(s.cfg.DataDir)}
+	}
+	s.log = newLogger(logTo, s.cfg.Log, &s.level)
+	s.cfg.Logger = s.log
+	s.warnAbout(s.cfg)
+
+	other, err := s.app.reach(ctx, s.cfg.DataDir, passing, func() (err error) {
+		s.node, err = newNode(s.cfg.Config)
+		return err
+	})
+	switch {
+	case other == nil:
+		return err
+	case other.Info.Role == admin.Background:
+		return fmt.Errorf("%s is in use by a background node (pid %d), which stops after its last editor or task", s.cfg.DataDir, other.Info.PID)
+	default:
+		return fmt.Errorf("%s is in use by a node that is already running (pid %d)", s.cfg.DataDir, other.Info.PID)
+	}
+}
+
+// openAdmin returns a server to close even along with an error.
+func (s *service) openAdmin(url string) (*admin.Server, error) {
+	info := admin.Info{Role: admin.Serving, Version: version(), URL: url}
+	if s.flags.background {
+		info.Role = admin.Background
+	}
+	server := admin.NewServer(s.node, info)
+	err := server.Listen(s.cfg.DataDir)
+	if err != nil && !s.flags.background {
+		// Some file systems have no sockets, and the node's clients need none.
+		s.log.Warn("other commands cannot reach this node", "error", err)
+		err = nil
+	}
+	return server, err
+}
+
+// stop closes the ports after the node, since a running call may still need an answer.
+func (s *service) stop() error {
+	if running := s.node.Status().InFlight; running > 0 {
+		s.log.Info("finishing the running calls; interrupt again to stop at once", "calls", running)
+	}
+	drain, cancel := context.WithTimeout(s.app.hurry, s.cfg.Limits.WithDefaults().DrainTime)
+	defer cancel()
+	defer s.ports.close(context.Background())
+	return s.node.Shutdown(drain)
+}

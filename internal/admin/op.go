@@ -1,0 +1,79 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// An Op is one operation, defined once for both ends of the socket.
+type Op[In, Out any] struct {
+	name string
+	run  func(context.Context, *session, In) (Out, error)
+}
+
+// None is the input or output of an operation that has none.
+type None struct{}
+
+// A session is what an operation works with.
+type session struct {
+	*exchange
+	node *runtime.Node
+	info Info
+}
+
+func define[In, Out any](name string, run func(context.Context, *session, In) (Out, error)) Op[In, Out] {
+	return Op[In, Out]{name, run}
+}
+
+// Do runs the operation on the client's node.
+func (op Op[In, Out]) Do(ctx context.Context, c *Client, in In) (Out, error) {
+	return op.Stream(ctx, c, in, Listener{})
+}
+
+// Stream is Do for an operation that sends notices or questions.
+func (op Op[In, Out]) Stream(ctx context.Context, c *Client, in In, listener Listener) (Out, error) {
+	var out Out
+	body, err := c.do(ctx, op.name, in, listener)
+	if err == nil {
+		err = json.Unmarshal(body, &out)
+	}
+	return out, err
+}
+
+// A handler is an [Op] with its types hidden, as the server sees it.
+type handler interface {
+	named(name string) bool
+	handle(ctx context.Context, s *session, body json.RawMessage) (json.RawMessage, error)
+}
+
+func (op Op[In, Out]) named(name string) bool { return op.name == name }
+
+func (op Op[In, Out]) handle(ctx context.Context, s *session, body json.RawMessage) (json.RawMessage, error) {
+	var in In
+	if err := json.Unmarshal(body, &in); err != nil {
+		return nil, fmt.Errorf("read the request for %s: %w", op.name, err)
+	}
+	out, err := op.run(ctx, s, in)
+	if err != nil {
+		return nil, err
+	}
+	if body, err = marshal(out); err != nil {
+		return nil, fmt.Errorf("the reply is not valid JSON: %w", err)
+	}
+	return body, nil
+}
+
+// Each returns a listener for an operation that streams items of one type.
+func Each[T any](use func(T) error) Listener {
+	return Listener{Notice: func(_ tool.Method, body json.RawMessage) error {
+		var item T
+		if err := json.Unmarshal(body, &item); err != nil {
+			return err
+		}
+		return use(item)
+	}}
+}

@@ -1,0 +1,60 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// operations lists what a server serves.
+func operations() []handler {
+	return []handler{
+		describe, Status, Restart, Tools, AwaitTool, Explain, Call,
+		Invite, Join, Peers, RemovePeer,
+		CreateToken, Tokens, RevokeToken, Login, FinishLogin, Logout,
+		StartTask, Tasks, Task, WaitTask, AnswerTask, CancelTask, Calls, FollowCalls,
+		backup,
+	}
+}
+
+var describe = define("describe", func(_ context.Context, s *session, _ None) (Info, error) {
+	info := s.info
+	info.Draining = s.node.Draining()
+	return info, nil
+})
+
+// Status reports on the node and its sources. Given true, it first waits for them to start.
+var Status = define("status", func(ctx context.Context, s *session, wait bool) (runtime.Status, error) {
+	if wait {
+		if err := s.awaitStart(ctx, ""); err != nil {
+			return runtime.Status{}, err
+		}
+	}
+	return s.node.Status(), nil
+})
+
+// Restart restarts the named source, and waits until it is ready.
+var Restart = define("restart", func(ctx context.Context, s *session, name string) (None, error) {
+	return None{}, s.node.Restart(ctx, name)
+})
+
+// Tools lists the tools that an identity may use. The empty identity is the owner.
+var Tools = define("tools", func(ctx context.Context, s *session, as tool.Identity) ([]runtime.Tool, error) {
+	if as == "" {
+		as = tool.Program
+	}
+	return s.node.Tools(ctx, runtime.As(as)), nil
+})
+
+// Explain ranks the sources that could serve a call.
+var Explain = define("explain", func(ctx context.Context, s *session, r CallRequest) ([]runtime.Candidate, error) {
+	return s.node.Explain(ctx, r.Name, r.apply)
+})
+
+// Call calls a tool, and gives its MCP result. Progress and logs come as notices.
+var Call = define("call", func(ctx context.Context, s *session, r CallRequest) (json.RawMessage, error) {
+	result, err := s.node.Call(ctx, r.Name, r.Arguments, r.apply, func(call *tool.Call) { call.Back = s.exchange })
+	return result.JSON, err
+})

@@ -1,0 +1,127 @@
+package runtime
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/meshlite/meshlite/internal/configfile"
+)
+
+// A ConfigFile is what a configuration file holds: a [Config], and the settings that
+// are for the program around the node, such as "meshlite serve".
+type ConfigFile struct {
+	Config
+
+	// Listen is the host and port of the MCP endpoint. Empty means 127.0.0.1:7700.
+	Listen string `json:"listen,omitempty"`
+
+	// TLS makes the endpoint serve HTTPS. The zero value serves plain HTTP.
+	TLS TLS `json:"tls,omitzero" config:"strict"`
+
+	// Log says how the log is written.
+	Log Log `json:"log,omitzero"`
+
+	// Warnings are about what the reader ignored or guessed, each with its line and column.
+	Warnings []string `json:"-"`
+}
+
+// TLS names the PEM files of a server's certificate.
+type TLS struct {
+	// Cert holds the certificate chain, and Key its private key.
+	Cert string `json:"cert,omitempty" config:"path"`
+	Key  string `json:"key,omitempty" config:"path"`
+}
+
+// Log says how a log is written.
+type Log struct {
+	// Format is "text", the default, or "json".
+	Format string `json:"format,omitempty"`
+	// Level is the least that is logged: "debug", "info", "warn" or "error". Empty means "info".
+	Level string `json:"level,omitempty"`
+}
+
+// fileConfig adds the keys that only a file has.
+type fileConfig struct {
+	// Schema tells an editor where the JSON Schema of this file is.
+	Schema string `json:"$schema"`
+
+	// Servers are existing MCP servers, by source name.
+	Servers map[string]fileServer `json:"mcpServers" config:"alias=servers"`
+
+	// Inputs declares VS Code's ${input:ID} variables, of which only the defaults are used.
+	Inputs json.RawMessage `json:"inputs"`
+
+	ConfigFile
+}
+
+// ReadConfig reads a configuration file, or an MCP client's file of servers. lookupEnv,
+// usually [os.LookupEnv], gives the variables that the file names; nil gives none. A source
+// that names a missing one has its Err set, and fails alone.
+//
+// DataDir defaults to .meshlite/NAME beside the file. Along with an error comes as much as
+// could be read.
+func ReadConfig(path string, lookupEnv func(name string) (string, bool)) (ConfigFile, error) {
+	if lookupEnv == nil {
+		lookupEnv = func(string) (string, bool) { return "", false }
+	}
+	var read fileConfig
+	file, err := configfile.Read(path)
+	if err == nil {
+		err = errors.Join(file.Decode(&read, lookupEnv), nameClash(file))
+		read.resolve(file)
+	}
+	cfg := read.ConfigFile
+	if cfg.DataDir == "" {
+		cfg.DataDir = defaultDataDir(path)
+	}
+	if err == nil {
+		err = describe(path, cfg.Check())
+	}
+	return cfg, err
+}
+
+func defaultDataDir(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	dir, name := filepath.Split(path)
+	if stem := strings.Trim(strings.TrimSuffix(name, filepath.Ext(name)), "."); stem != "" {
+		name = stem
+	}
+	return filepath.Join(dir, ".meshlite", name)
+}
+
+// nameClash finds a plugin that has the name of a server.
+func nameClash(file *configfile.File) error {
+	lines := map[string]int{}
+	for _, key := range []string{"mcpServers", "servers"} {
+		for _, server := range file.Members(key) {
+			lines[configfile.Key(server)] = file.ProblemAt(server.Name, "").Line
+		}
+	}
+	for _, plugin := range file.Members("plugins") {
+		if name := configfile.Key(plugin); lines[name] != 0 && !strings.HasPrefix(name, "//") {
+			return file.ProblemAt(plugin.Name, "duplicate source %q: the server on line %d has the same name", name, lines[name])
+		}
+	}
+	return nil
+}
+
+// resolve leaves in ConfigFile all that the file means.
+func (c *fileConfig) resolve(file *configfile.File) {
+	if len(c.Servers) > 0 {
+		c.Config.Servers = map[string]Server{}
+	}
+	for name, server := range c.Servers {
+		c.Config.Servers[name] = server.resolve(file)
+	}
+	for _, plugin := range c.Plugins {
+		resolveMounts(file, plugin.Allow.Paths)
+	}
+	for _, warning := range file.Warnings {
+		c.Warnings = append(c.Warnings, fmt.Sprint(warning))
+	}
+}
