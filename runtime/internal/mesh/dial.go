@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"cmp"
 	"context"
 	"math/rand/v2"
 	"net"
@@ -78,18 +77,24 @@ type backoff struct {
 	delay, limit time.Duration
 }
 
-// refusedDelay bounds the backoff after a refusal, which only an operator can mend.
-const refusedDelay = 30 * time.Second
+const (
+	// refusedDelay bounds the backoff after a refusal, which only an operator can mend.
+	refusedDelay = 30 * time.Second
+	// flakyDelay bounds it after a link that was made and soon cut: the peer is there, and calls wait.
+	flakyDelay = 100 * time.Millisecond
+)
 
 // newBackoff leaves room for several attempts within the resume window.
 func (m *Mesh) newBackoff() backoff {
 	return backoff{limit: min(5*time.Second, max(m.cfg.ResumeWindow/6, 50*time.Millisecond))}
 }
 
-// next returns how long to wait after an attempt that failed with err.
+// next returns how long to wait after an attempt that ended with err.
 func (b *backoff) next(err error) time.Duration {
 	limit := b.limit
-	if cmp.Or(tool.CodeOf(err), tool.Unavailable) != tool.Unavailable {
+	if err == nil {
+		limit = flakyDelay
+	} else if code := tool.CodeOf(err); code != "" && code != tool.Unavailable {
 		limit = refusedDelay
 	}
 	b.delay = min(max(2*b.delay, 25*time.Millisecond), limit)

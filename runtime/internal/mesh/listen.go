@@ -57,7 +57,7 @@ func (m *Mesh) listen() {
 			return
 		}
 		m.refusals.Do(func() { m.cfg.Log.Warn("cannot accept a peer's connection", "error", err) })
-		pace.wait(m.ctx, nil)
+		pace.wait(m.ctx, err)
 	}
 }
 

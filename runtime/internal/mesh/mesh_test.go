@@ -363,6 +363,9 @@ func TestBackoffGrowsWithJitter(t *testing.T) {
 	if pause := b.next(refusal("no")); pause < refusedDelay/2 {
 		t.Errorf("the pause after refusals is %s", pause)
 	}
+	if pause := b.next(nil); pause > flakyDelay {
+		t.Errorf("the pause after a short-lived link is %s", pause)
+	}
 }
 
 func TestCheckAddress(t *testing.T) {
