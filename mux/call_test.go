@@ -30,6 +30,7 @@ func fullCall() *tool.Call {
 			Identity: "token:ci", Groups: []string{"eng"}, Origin: "there", Client: "session", Dir: "/home",
 			Capabilities: json.RawMessage(`{"elicitation":{}}`),
 			Info:         json.RawMessage(`{"name":"editor"}`),
+			RootsVersion: 4,
 			LogLevel:     "warning",
 			Headers:      map[string][]string{"X-A": {"1", ""}, "X-B": {"2"}},
 		},

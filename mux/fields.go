@@ -34,6 +34,7 @@ const (
 	tagSource
 	tagHops
 	tagDepth
+	tagRootsVersion
 
 	// Of other frames.
 	tagStatus

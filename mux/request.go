@@ -56,7 +56,8 @@ func appendRequest(l fieldList, c *tool.Call, left time.Duration) fieldList {
 		text(tagNode, c.Route.Node).
 		text(tagSource, c.Route.Source).
 		number(tagHops, uint64(c.Route.Hops)).
-		number(tagDepth, uint64(c.Route.Depth))
+		number(tagDepth, uint64(c.Route.Depth)).
+		number(tagRootsVersion, uint64(c.Caller.RootsVersion))
 }
 
 func encodeItems(items []string) (out []byte) {
@@ -109,7 +110,7 @@ func (p *requestParser) parse(f frame) (call *tool.Call, listens bool, err error
 		return nil, false, err
 	}
 	text := func(t tag) string { return p.text(t, "", s[t]) }
-	count := func(t tag) int { return int(min(s.number(t), math.MaxInt16)) }
+	count := func(t tag) int { return int(min(s.number(t), math.MaxInt32-1)) }
 	flags := s.number(tagFlags)
 	call = &tool.Call{
 		Method:         tool.Method(text(tagMethod)),
@@ -128,6 +129,7 @@ func (p *requestParser) parse(f frame) (call *tool.Call, listens bool, err error
 			Origin:       p.text(tagOwner, p.scope, s[tagOwner]),
 			Capabilities: s[tagCapabilities],
 			Info:         s[tagInfo],
+			RootsVersion: count(tagRootsVersion),
 			LogLevel:     text(tagLogLevel),
 		},
 		Select: tool.Selector{Version: text(tagSelectVersion)},
