@@ -41,7 +41,7 @@ func (b *bench) scoped(part func() error) error {
 		for _, stop := range slices.Backward(b.cleanups[before:]) {
 			stop()
 		}
-		b.cleanups = b.cleanups[:before]
+		b.cleanups = slices.Delete(b.cleanups, before, len(b.cleanups))
 	}()
 	return part()
 }

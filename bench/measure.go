@@ -46,15 +46,19 @@ func (b *bench) race(what string, callers int, rivals ...rival) ([]figure, error
 	}
 	figures := make([]figure, len(rivals))
 	for i, s := range samples {
-		figures[i] = figure{
-			name:   rivals[i].name,
-			rate:   medianOf(s, func(f figure) float64 { return f.rate }),
-			allocs: medianOf(s, func(f figure) float64 { return f.allocs }),
-			p50:    medianOf(s, func(f figure) time.Duration { return f.p50 }),
-			p99:    medianOf(s, func(f figure) time.Duration { return f.p99 }),
-		}
+		figures[i] = medians(s)
 	}
 	return figures, nil
+}
+
+func medians(turns []figure) figure {
+	return figure{
+		name:   turns[0].name,
+		rate:   medianOf(turns, func(f figure) float64 { return f.rate }),
+		allocs: medianOf(turns, func(f figure) float64 { return f.allocs }),
+		p50:    medianOf(turns, func(f figure) time.Duration { return f.p50 }),
+		p99:    medianOf(turns, func(f figure) time.Duration { return f.p99 }),
+	}
 }
 
 // interleave runs every trial once a round, starting with a different one each time, and

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+func init() {
+	register(suite{name: "sharing", about: "Small calls beside large replies", order: 15, run: benchSharing})
+}
+
+const (
+	largeReply = 32 << 20
+	chunk      = 64 << 10
+)
+
+// A sharer makes small and large calls on one connection.
+type sharer struct {
+	small rival
+	large func(context.Context) ([]byte, error)
+}
+
+// shared is how small calls did, and how fast the large replies came meanwhile.
+type shared struct {
+	figure
+	bytesPerSecond float64
+}
+
+func benchSharing(b *bench) error {
+	small, large := payload(256), payload(largeReply)
+	node, nodeErr := b.startPair(tool.Limits{}, map[string]tool.Handler{
+		"tools/echo":  echoTool,
+		"tools/large": func(context.Context, *tool.Call) (tool.Result, error) { return tool.Result{JSON: large}, nil },
+	})
+	grpc, grpcErr := b.startGRPC(func(request []byte) []byte {
+		if len(request) == 0 {
+			return large
+		}
+		return request
+	})
+	if err := errors.Join(nodeErr, grpcErr); err != nil {
+		return err
+	}
+	ours := sharer{nodeEcho("meshlite", node, "far/tools/echo", small), func(ctx context.Context) ([]byte, error) {
+		result, err := node.Call(ctx, "far/tools/large", nil)
+		return result.JSON, err
+	}}
+	theirs := sharer{
+		rival{"gRPC unary", func(ctx context.Context, _ int) error {
+			reply, err := grpc(ctx, small)
+			return checkEcho(reply, small, err)
+		}},
+		func(ctx context.Context) ([]byte, error) { return grpc(ctx, nil) },
+	}
+	samples, err := interleave(b, "256 B calls while 32 MiB replies stream", scaled(b, 5, 1),
+		func() (shared, error) { return b.share(ours, large) },
+		func() (shared, error) { return b.share(theirs, large) })
+	if err != nil {
+		return err
+	}
+	t := b.table("One caller makes 256 B calls while two others fetch 32 MiB replies, all on one connection. "+
+		"A chunk is the time in which 64 KiB of the large replies pass.",
+		"Link", "Large replies a second", "p50", "p99", "p50 in chunks", "p99 in chunks")
+	for _, s := range samples {
+		rate := medianOf(s, func(s shared) float64 { return s.bytesPerSecond })
+		p50 := medianOf(s, func(s shared) time.Duration { return s.p50 })
+		p99 := medianOf(s, func(s shared) time.Duration { return s.p99 })
+		t.row(s[0].name, byteSize(rate), duration(p50), duration(p99), number(p50.Seconds()*rate/chunk), number(p99.Seconds()*rate/chunk))
+	}
+	return nil
+}
+
+func (b *bench) share(s sharer, large []byte) (shared, error) {
+	var over atomic.Bool
+	var replies atomic.Int64
+	var fetching errgroup.Group
+	began := time.Now()
+	for range 2 {
+		fetching.Go(func() error {
+			for !over.Load() {
+				reply, err := s.large(b.ctx)
+				if err := checkEcho(reply, large, err); err != nil {
+					return err
+				}
+				replies.Add(1)
+			}
+			return nil
+		})
+	}
+	small, err := b.paced(s.small, 3*b.turn)
+	over.Store(true)
+	err = errors.Join(err, fetching.Wait())
+	return shared{small, float64(replies.Load()*largeReply) / time.Since(began).Seconds()}, err
+}
+
+// paced pauses between calls. Without that, most would fall in the gaps between large replies.
+func (b *bench) paced(r rival, length time.Duration) (figure, error) {
+	var times []time.Duration
+	for end := time.Now().Add(length); len(times) == 0 || time.Now().Before(end); time.Sleep(time.Millisecond) {
+		began := time.Now()
+		if err := r.call(b.ctx, 0); err != nil {
+			return figure{}, err
+		}
+		times = append(times, time.Since(began))
+	}
+	return figure{name: r.name, p50: percentile(times, 0.5), p99: percentile(times, 0.99)}, nil
+}

@@ -1,0 +1,198 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http/httptest"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	meshlite "github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func init() {
+	register(suite{name: "soak", about: "Ten minutes of mixed load", order: 49, onRequest: true, run: benchSoak})
+}
+
+// A soak is two nodes in this process, and all that is done to them.
+type soak struct {
+	*bench
+	near, far *meshlite.Node
+	url       string
+	conn      atomic.Pointer[net.Conn] // the link's latest
+	calls     atomic.Int64
+}
+
+// A reading is what the process holds between two spells of load.
+type reading struct {
+	calls                   int64
+	heap, goroutines, files float64
+}
+
+func benchSoak(b *bench) error {
+	s := &soak{bench: b}
+	if err := s.start(); err != nil {
+		return err
+	}
+	const spells = 10
+	spell, chores := scaled(b, time.Minute, 500*time.Millisecond), s.chores()
+	t := b.table("Two nodes serve HTTP clients of both eras, a stdio server, a stateful plugin, 1 MiB calls and timeouts. "+
+		"Meanwhile the link is cut, the server restarts, tools come and go, and clients connect and leave. Each reading follows a spell of load.",
+		"After", "Calls", "Live heap and stacks", "Goroutines", "Open files")
+	var readings []reading
+	for i := range spells {
+		if err := s.work(chores, spell); err != nil {
+			return err
+		}
+		r, err := s.read()
+		if err != nil {
+			return err
+		}
+		readings = append(readings, r)
+		row := []string{(spell * time.Duration(i+1)).String(), whole(r.calls), byteSize(r.heap), whole(r.goroutines), whole(r.files)}
+		t.row(row...)
+		b.progress("%q", row)
+	}
+	growth := func(part func(reading) float64) float64 {
+		return medianOf(readings[spells-3:], part) / medianOf(readings[1:4], part)
+	}
+	b.atMost("Heap, the last three readings ÷ the second to fourth", growth(func(r reading) float64 { return r.heap }), 1.1)
+	b.atMost("Goroutines, likewise", growth(func(r reading) float64 { return r.goroutines }), 1.1)
+	b.atMost("Open files, likewise", growth(func(r reading) float64 { return r.files }), 1.1)
+	return nil
+}
+
+func (s *soak) start() error {
+	module, err := s.build("examples/plugins/notes", []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared")
+	if err != nil {
+		return err
+	}
+	echo := childArgs("stdio-echo")
+	s.far, err = s.startNode(meshlite.Config{
+		Name: "far", Mesh: exporting(),
+		Servers: map[string]meshlite.Server{"tools": {Command: echo[0], Args: echo[1:], Settings: tool.Settings{Retry: []string{"*"}}}},
+	}, map[string]tool.Handler{"go/echo": echoTool, "go/slow": slowEcho})
+	if err != nil {
+		return err
+	}
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			s.conn.Store(&conn)
+		}
+		return conn, err
+	}
+	if s.near, err = s.startNode(meshlite.Config{Name: "near", Mesh: meshlite.Mesh{Dial: dial}}, nil); err != nil {
+		return err
+	}
+	server := httptest.NewServer(s.near.Handler())
+	s.cleanup(server.Close)
+	s.url = server.URL
+	return errors.Join(s.far.AddPlugin(s.ctx, "notes", meshlite.Plugin{Path: module, Allow: meshlite.Allow{State: true}}), s.joinNodes(s.near, s.far))
+}
+
+// A chore is done over and over, with a pause between.
+type chore struct {
+	rival
+	pause time.Duration
+}
+
+func (s *soak) chores() []chore {
+	text, client := bytes.Repeat([]byte("x"), 256), s.newClient(s.url, modern)
+	overHTTP := rival{"modern client", func(ctx context.Context, _ int) error { return client.echo(ctx, peerEcho, text) }}
+	return []chore{
+		{overHTTP, 0},
+		{nodeEcho("small call", s.near, "far/go/echo", payload(256)), 0},
+		{nodeEcho("large call", s.near, "far/go/echo", payload(1<<20)), 20 * time.Millisecond},
+		{rival{"legacy client", s.visit(s.newClient(s.url, legacy), text)}, 10 * time.Millisecond},
+		{rival{"plugin", s.keepNote}, time.Millisecond},
+		{rival{"timeout", s.timeOut}, 0},
+		{rival{"changing tools", s.changeTools}, 200 * time.Millisecond},
+		{rival{"cut", func(context.Context, int) error { (*s.conn.Load()).Close(); return nil }}, 7 * time.Second},
+		{rival{"restart", func(ctx context.Context, _ int) error { return s.far.Restart(ctx, "tools") }}, 11 * time.Second},
+	}
+}
+
+// visit is a whole MCP session.
+func (s *soak) visit(client *mcpClient, text []byte) func(context.Context, int) error {
+	return func(ctx context.Context, _ int) error {
+		if err := client.connect(ctx); err != nil {
+			return err
+		}
+		return errors.Join(client.echo(ctx, peerEcho, text), client.disconnect(ctx))
+	}
+}
+
+func (s *soak) keepNote(ctx context.Context, _ int) error {
+	note := json.RawMessage(`{"text":"soak"}`)
+	var added struct {
+		ID int `json:"id"`
+	}
+	for _, step := range []struct {
+		address   string
+		arguments any
+	}{{"far/notes/add", note}, {"far/notes/remove", &added}} {
+		result, err := s.near.Call(ctx, step.address, step.arguments)
+		if err == nil {
+			err = result.Decode(&added)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *soak) timeOut(ctx context.Context, _ int) error {
+	ctx, cancel := context.WithTimeout(ctx, toolTime/20)
+	defer cancel()
+	if _, err := s.near.Call(ctx, "far/go/slow", payload(256)); tool.CodeOf(err) != tool.Timeout {
+		return fmt.Errorf("a slow call ended with %w", err)
+	}
+	return nil
+}
+
+func (s *soak) changeTools(ctx context.Context, _ int) error {
+	source := fmt.Sprint("passing", s.calls.Load())
+	err := meshlite.AddFunc(s.far, source+"/name", "", func(context.Context, struct{}) (string, error) { return source, nil })
+	time.Sleep(100 * time.Millisecond) // for the other node to hear of it
+	return errors.Join(err, s.far.Remove(ctx, source))
+}
+
+// work does every chore at once for a spell. Any failure ends the soak.
+func (s *soak) work(chores []chore, spell time.Duration) error {
+	over, cancel := context.WithTimeout(s.ctx, spell)
+	defer cancel()
+	group, over := errgroup.WithContext(over)
+	for _, c := range chores {
+		group.Go(func() error {
+			for {
+				select {
+				case <-over.Done():
+					return s.ctx.Err()
+				case <-time.After(c.pause):
+				}
+				if err := c.call(s.ctx, 0); err != nil {
+					return fmt.Errorf("%s: %w", c.name, err)
+				}
+				s.calls.Add(1)
+			}
+		})
+	}
+	return group.Wait()
+}
+
+func (s *soak) read() (reading, error) {
+	time.Sleep(2 * toolTime) // for the slow tool's last calls
+	files, err := os.ReadDir("/dev/fd")
+	return reading{s.calls.Load(), float64(liveBytes()), float64(runtime.NumGoroutine()), float64(len(files))}, err
+}
