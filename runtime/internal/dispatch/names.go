@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -149,9 +150,12 @@ func address(node, source string, kind tool.Kind, name string) string {
 	return tool.Address(node, source, name)
 }
 
+var percentEscape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
+
+// unescape decodes each valid escape, as the most forgiving server would.
 func unescape(uri string) string {
-	if plain, err := url.PathUnescape(uri); err == nil {
-		return plain
-	}
-	return uri
+	return percentEscape.ReplaceAllStringFunc(uri, func(escape string) string {
+		plain, _ := hex.DecodeString(escape[1:]) // the pattern admits nothing else
+		return string(plain)
+	})
 }

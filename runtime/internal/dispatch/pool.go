@@ -28,6 +28,7 @@ var criteria = [...]string{
 	"it is not ready",
 	"it is set aside after a failure",
 	"it has fewer of the preferred tags",
+	"it is local, and running all that its concurrency allows",
 	"the local member has room",
 	"it has more calls in flight",
 	"it is more hops away",
@@ -61,8 +62,8 @@ func stand(m *mount, tags []string, versions *semver.Constraints, tried []*backe
 		}
 	}
 	load := m.calls.Load()
-	room := !m.remote && (m.turns == nil || load < int64(cap(m.turns)))
-	s.rank = [...]int64{score(slices.Contains(tried, m.backend)), score(!m.Ready), score(m.aside(now)), missed, score(!room), load, int64(m.hops)}
+	full := m.turns != nil && load >= int64(cap(m.turns))
+	s.rank = [...]int64{score(slices.Contains(tried, m.backend)), score(!m.Ready), score(m.aside(now)), missed, score(full), score(m.remote), load, int64(m.hops)}
 	return s
 }
 

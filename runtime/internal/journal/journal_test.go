@@ -1,0 +1,94 @@
+package journal
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/store"
+)
+
+func TestKeepsTheNewestEntriesWithinItsBounds(t *testing.T) {
+	for _, bounds := range [][2]int{{160, 1 << 20}, {1 << 20, 8 << 10}} {
+		file, random := storetest.File(t), rand.New(rand.NewPCG(3, 4))
+		var added []Entry
+		for range 4 { // each a run of the node
+			j, err := Open(t.Context(), file, bounds[0], bounds[1], slog.Default())
+			if err != nil {
+				t.Fatal(err)
+			}
+			for i := range 300 {
+				e := Entry{
+					Sequence: uint64(len(added) + 1), Time: time.UnixMicro(random.Int64N(1 << 50)), Duration: time.Duration(i),
+					Address: fmt.Sprint("a/", random.IntN(3)), Error: strings.Repeat("é", random.IntN(20)), ResultBytes: i,
+				}
+				j.Add(&e)
+				if added = append(added, e); i%70 == 0 || i == 299 {
+					checkTail(t, j, added)
+					if err := j.flush(t.Context()); err != nil {
+						t.Fatal(err)
+					}
+				}
+			}
+			bytes := 0
+			for entry := range store.All(t.Context(), file, prefix) {
+				bytes += len(entry.Value)
+			}
+			if kept := checkTail(t, j, added); kept > bounds[0] || bytes > bounds[1] || kept < 100 {
+				t.Errorf("%d entries in %d bytes are kept, with the bounds %v", kept, bytes, bounds)
+			}
+		}
+	}
+}
+
+// checkTail checks that the journal holds the end of added, and returns how much of it.
+func checkTail(t *testing.T, j *Journal, added []Entry) int {
+	t.Helper()
+	var got []Entry
+	for e, err := range j.Newest(t.Context(), 0) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		got = append(got, e)
+	}
+	slices.Reverse(got)
+	if len(got) == 0 || !slices.Equal(got, added[len(added)-len(got):]) {
+		t.Fatalf("the journal's %d entries are not the last ones added", len(got))
+	}
+	return len(got)
+}
+
+func TestAWriterThatFallsBehindDropsAndCounts(t *testing.T) {
+	j, err := Open(t.Context(), storetest.File(t), 1000, 1<<20, slog.Default())
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range maxPending + 7 {
+		j.Add(&Entry{})
+	}
+	if j.Dropped() != 7 {
+		t.Errorf("%d entries were dropped, want 7", j.Dropped())
+	}
+}
+
+func FuzzChunk(f *testing.F) {
+	var seed chunk
+	seed.add(&Entry{Address: "a/b", Status: "ok"})
+	seed.add(&Entry{Address: "a/c", Status: "ok"})
+	f.Add(seed.data)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		entries := (&chunk{data: data}).entries()
+		var again chunk
+		for _, e := range entries {
+			again.add(&e)
+		}
+		if !slices.Equal(again.entries(), entries) {
+			t.Error("the entries changed when they were encoded again")
+		}
+	})
+}
