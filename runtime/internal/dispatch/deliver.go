@@ -99,11 +99,10 @@ func (m *mount) repeats(method tool.Method, name string) bool {
 	return method == tool.CallTool && slices.ContainsFunc(m.Settings.Retry, func(pattern string) bool { return m.names(pattern, name) })
 }
 
-// Repeats reports whether the tool at address is safe to run twice. It waits for a starting source.
-func (d *Dispatcher) Repeats(ctx context.Context, address string) bool {
-	call := &tool.Call{Method: tool.CallTool, Name: address, Caller: tool.Caller{Identity: tool.Program}}
-	t, err := d.resolve(ctx, call, request{itemKey: itemKey{tool.Tools, address}})
-	return err == nil && !slices.ContainsFunc(t.candidates(), func(m *mount) bool { return !m.repeats(tool.CallTool, t.name) })
+// Repeats reports whether the tool at address is safe to run twice.
+func (d *Dispatcher) Repeats(address string) bool {
+	t, found := d.snapshot().lookup(request{itemKey: itemKey{tool.Tools, address}})
+	return found && !slices.ContainsFunc(t.candidates(), func(m *mount) bool { return !m.repeats(tool.CallTool, t.name) })
 }
 
 // attempts is the history of a call's failures.

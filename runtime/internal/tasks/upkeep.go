@@ -121,7 +121,8 @@ func (k *Keeper) claim(id, from string) error {
 // recall returns the call of a task that was taken over, if it may be made.
 func (r *run) recall(record *Record) (*tool.Call, error) {
 	k := r.keeper
-	if record.Started && !k.dispatch.Repeats(r.ctx, record.Address) {
+	r.awaitTool(record.Address)
+	if record.Started && !k.dispatch.Repeats(record.Address) {
 		return nil, tool.Errorf(tool.Crashed, tool.Unknown, "the node stopped while %s was running, and no retry pattern says that it is safe to run again", record.Address)
 	}
 	if record.Started {
@@ -134,6 +135,21 @@ func (r *run) recall(record *Record) (*tool.Call, error) {
 	var req request
 	err = decode(entry, &req)
 	return req.call(record.Caller.caller()), err
+}
+
+// awaitTool gives a node that has just started a while to get the tool back: its source may be
+// starting, its peer dialling, or the program about to add it.
+func (r *run) awaitTool(address string) {
+	d, patience := r.keeper.dispatch, time.After(sourcePatience)
+	for changed := d.Changed(); d.Find(&tool.Caller{Identity: tool.Program}, tool.Tools, address) == nil; changed = d.Changed() {
+		select {
+		case <-changed:
+		case <-patience:
+			return
+		case <-r.ctx.Done():
+			return
+		}
+	}
 }
 
 // expiry returns an entry of an index by time, which sorts the earliest first.

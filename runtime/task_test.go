@@ -1,0 +1,321 @@
+package runtime_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func startTask(t *testing.T, node *runtime.Node, name string, options ...runtime.CallOption) string {
+	t.Helper()
+	task, err := node.StartTask(t.Context(), name, nil, options...)
+	must(t, err)
+	return task.ID
+}
+
+func wantTask(t *testing.T, node *runtime.Node, id string, status runtime.TaskStatus) runtime.Task {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+	defer cancel()
+	task, err := node.WaitTask(ctx, id)
+	if err != nil || task.Status != status {
+		t.Fatalf("got the task %+v, %v; want it %s", task, err, status)
+	}
+	return task
+}
+
+// stopAtOnce closes a node without waiting for its calls.
+func stopAtOnce(t *testing.T, node *runtime.Node) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	must(t, node.Shutdown(ctx))
+}
+
+func asksForAName(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	answer, err := call.Ask(ctx, tool.Elicit, json.RawMessage(`{"message":"name?"}`))
+	return tool.Text(string(answer)), err
+}
+
+func requiresAName(_ context.Context, call *tool.Call) (tool.Result, error) {
+	var responses struct{ Name json.RawMessage }
+	if json.Unmarshal(call.InputResponses, &responses) == nil && call.RequestState == "asked" {
+		return tool.Text(string(responses.Name)), nil
+	}
+	const round = `{"resultType":"input_required","requestState":"asked","inputRequests":{"name":{"method":"elicitation/create","params":{"message":"name?"}}}}`
+	return tool.Result{Type: tool.InputRequired, JSON: json.RawMessage(round)}, nil
+}
+
+func answerTask(t *testing.T, node *runtime.Node, id string) {
+	t.Helper()
+	answers := map[string]json.RawMessage{"never asked": json.RawMessage(`{}`)}
+	for key, question := range wantTask(t, node, id, runtime.TaskInputRequired).Questions {
+		answers[key] = question.Params
+	}
+	must(t, node.AnswerTask(t.Context(), id, answers))
+	if got := (tool.Result{JSON: wantTask(t, node, id, runtime.TaskCompleted).Result}).Text(); got != `{"message":"name?"}` {
+		t.Errorf("the tool got the answer %s", got)
+	}
+}
+
+func TestATaskCanAskForInput(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	for _, handler := range []tool.Handler{asksForAName, requiresAName} {
+		addHandler(t, node, "s/x", handler)
+		answerTask(t, node, startTask(t, node, "s/x"))
+	}
+}
+
+func TestHowATaskEnds(t *testing.T) {
+	node := newNode(t, runtime.Config{Limits: tool.Limits{CallTime: time.Second, Tasks: 1}})
+	idle := func() { testkit.Eventually(t, "no task to run", func() bool { return node.Status().Tasks == 0 }) }
+	const odd = `{"z":1234567890123456789, "content":[{"type":"<odd>"}],"isError":true}`
+	addHandler(t, node, "s/odd", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
+		if deadline, _ := ctx.Deadline(); time.Until(deadline) < 23*time.Hour {
+			t.Errorf("the task has only %s", time.Until(deadline))
+		}
+		return tool.Result{JSON: json.RawMessage(odd)}, nil
+	})
+	addHandler(t, node, "s/refuses", func(context.Context, *tool.Call) (tool.Result, error) {
+		return tool.Result{}, &tool.RPCError{Code: 7, Message: "no"}
+	})
+	g := addGate(t, node, "s/wait", true)
+
+	if task := wantTask(t, node, startTask(t, node, "s/odd"), runtime.TaskCompleted); string(task.Result) != odd {
+		t.Errorf("got the result %s", task.Result)
+	}
+	idle()
+	if task := wantTask(t, node, startTask(t, node, "s/refuses"), runtime.TaskFailed); task.Error != nil || task.RPCError.Code != 7 {
+		t.Errorf("got %+v", task)
+	}
+	idle()
+	id := startTask(t, node, "s/wait")
+	<-g.entered
+	_, err := node.StartTask(t.Context(), "s/wait", nil)
+	wantFailure(t, err, tool.Overloaded, tool.NotRun, "limits.tasks")
+	must(t, node.CancelTask(t.Context(), id))
+	<-g.left
+	idle()
+	wantTask(t, node, id, runtime.TaskCancelled)
+	if task := wantTask(t, node, startTask(t, node, "s/wait", runtime.WithTimeout(time.Second)), runtime.TaskFailed); task.Error.Code != tool.Timeout {
+		t.Errorf("got %v", task.Error)
+	}
+}
+
+func TestATaskBelongsToItsCaller(t *testing.T) {
+	node := newNode(t, runtime.Config{Access: []runtime.Rule{{Who: []string{"user:*"}, Allow: []string{"s/*"}}}})
+	addHandler(t, node, "s/x", says("hi"))
+	ada, eve := runtime.As("user:ada"), runtime.As("user:eve")
+	id := startTask(t, node, "s/x", ada)
+	_, err := node.Task(t.Context(), id, eve)
+	wantFailure(t, err, tool.NotFound, tool.NotRun)
+	wantFailure(t, node.CancelTask(t.Context(), id, eve), tool.NotFound, tool.NotRun)
+	count := func(who runtime.CallOption) int {
+		tasks, err := node.Tasks(t.Context(), who)
+		must(t, err)
+		return len(tasks)
+	}
+	if count(ada) != 1 || count(eve) != 0 {
+		t.Errorf("ada has %d tasks and eve %d", count(ada), count(eve))
+	}
+	if must(t, node.SetAccess(nil)); count(ada) != 0 {
+		t.Error("a task is shown to an owner who may no longer use its tool")
+	}
+}
+
+func TestTasksAfterARestart(t *testing.T) {
+	cfg := runtime.Config{DataDir: t.TempDir()}
+	node := newNode(t, cfg)
+	must(t, node.ConfigureFuncs("one", tool.Settings{Concurrency: 1}))
+	addHandler(t, node, "s/quick", says("kept"))
+	unsafe, safe := addGate(t, node, "one/x", true), addGate(t, node, "safe/x", true)
+	finished, interrupted, repeated := startTask(t, node, "s/quick"), startTask(t, node, "one/x"), startTask(t, node, "safe/x")
+	wantTask(t, node, finished, runtime.TaskCompleted)
+	<-unsafe.entered
+	<-safe.entered
+	queued := startTask(t, node, "one/x")
+	stopAtOnce(t, node)
+
+	// The program adds its tools a while after the node has found the tasks.
+	node = newNode(t, cfg)
+	testkit.Eventually(t, "the tasks to be found", func() bool { return node.Status().Tasks == 3 })
+	var runs atomic.Int32
+	counted := func(context.Context, *tool.Call) (tool.Result, error) { return tool.Text(fmt.Sprint(runs.Add(1))), nil }
+	must(t, node.ConfigureFuncs("safe", tool.Settings{Retry: []string{"x"}}))
+	addHandler(t, node, "one/x", counted)
+	addHandler(t, node, "safe/x", counted)
+
+	if task := wantTask(t, node, finished, runtime.TaskCompleted); !strings.Contains(string(task.Result), "kept") {
+		t.Errorf("got the result %s", task.Result)
+	}
+	wantFailure(t, wantTask(t, node, interrupted, runtime.TaskFailed).Error, tool.Crashed, tool.Unknown, "one/x")
+	wantTask(t, node, repeated, runtime.TaskCompleted)
+	if wantTask(t, node, queued, runtime.TaskCompleted); runs.Load() != 2 {
+		t.Errorf("%d tools ran after the restart, want 2", runs.Load())
+	}
+}
+
+func TestTasksAndKeysExpire(t *testing.T) {
+	shared := &storetest.Shared{Store: storetest.File(t)}
+	node := newNode(t, runtime.Config{Limits: tool.Limits{KeepTime: 50 * time.Millisecond}, Store: runtime.Store{Etcd: []string{"-"}, Connect: shared.Connect}})
+	g := addGate(t, node, "s/x", true)
+	g.open()
+	callText(t, node, "s/x", nil, runtime.WithIdempotencyKey("k"))
+	_, _ = node.StartTask(t.Context(), "s/x", nil) // it may have expired before it is read back
+	<-g.left
+	<-g.left
+	testkit.Eventually(t, "the records to go", func() bool {
+		return len(storetest.Content(t, shared, "task/"))+len(storetest.Content(t, shared, "key/record/")) == 0
+	})
+}
+
+var takesTasks = json.RawMessage(`{"elicitation":{},"extensions":{"io.modelcontextprotocol/tasks":{}}}`)
+
+func TestWhenAClientGetsATask(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	must(t, node.ConfigureFuncs("s", tool.Settings{Tasks: map[string]tool.TaskMode{"m*": tool.TaskOptional, "must": tool.TaskRequired, "asks": tool.TaskRequiredAfterInput}}))
+	for _, name := range []string{"plain", "may", "must"} {
+		addHandler(t, node, "s/"+name, says("done"))
+	}
+	addHandler(t, node, "s/asks", requiresAName)
+	call := func(name string, capabilities json.RawMessage, state string) string {
+		result, err := node.Do(t.Context(), tool.Call{
+			Method: tool.CallTool, Name: name, RequestState: state, InputResponses: json.RawMessage(`{}`),
+			Caller: tool.Caller{Identity: tool.Local, Capabilities: capabilities},
+		})
+		if own, ok := errors.AsType[*tool.RPCError](err); ok {
+			return fmt.Sprint(own.Code)
+		}
+		must(t, err)
+		return [...]string{"final", "input", "task"}[result.Type]
+	}
+	got := fmt.Sprint([]string{
+		call("s/plain", takesTasks, ""), call("s/may", takesTasks, ""), call("s/may", nil, ""), call("s/must", takesTasks, ""), call("s/must", nil, ""),
+		call("s/asks", takesTasks, ""), call("s/asks", takesTasks, "asked"),
+	})
+	if want := "[final task final task -32021 input task]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if tasks, err := node.Tasks(t.Context()); err != nil || len(tasks) != 3 {
+		t.Errorf("got the tasks %+v, %v", tasks, err)
+	}
+}
+
+// claimsOnce is a store in which a replica that has lost its lease gets no other.
+type claimsOnce struct {
+	store.Shared
+	claimed atomic.Bool
+}
+
+func (s *claimsOnce) Claim(ctx context.Context, key string, value []byte) (*store.Claim, error) {
+	if s.claimed.Swap(true) {
+		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "no lease")
+	}
+	return s.Shared.Claim(ctx, key, value)
+}
+
+func TestAnyReplicaAnswersForAnyTask(t *testing.T) {
+	shared := &storetest.Shared{Store: storetest.File(t)}
+	replica := func(name string, view store.Shared) *runtime.Node {
+		connect := func(context.Context, store.Config) (store.Shared, error) { return view, nil }
+		return newNode(t, runtime.Config{Name: name, Store: runtime.Store{Etcd: []string{"-"}, Connect: connect}})
+	}
+	a, b := replica("a", &claimsOnce{Shared: shared}), replica("b", shared)
+	addHandler(t, a, "s/ask", asksForAName)
+	addHandler(t, b, "s/wait", says("b must not run this"))
+	g := addGate(t, a, "s/wait", true)
+	answerTask(t, b, startTask(t, a, "s/ask"))
+
+	id := startTask(t, a, "s/wait")
+	<-g.entered
+	must(t, b.CancelTask(t.Context(), id))
+	<-g.left
+
+	// Replica a seems dead while it is only slow, and must not overwrite what b settles.
+	id = startTask(t, a, "s/wait")
+	<-g.entered
+	shared.Expire(store.ReplicaPrefix)
+	wantFailure(t, wantTask(t, b, id, runtime.TaskFailed).Error, tool.Crashed, tool.Unknown)
+	g.open()
+	testkit.Eventually(t, "a to give the task up", func() bool { return a.Status().Tasks == 0 })
+	wantTask(t, a, id, runtime.TaskFailed)
+}
+
+func TestAKeyedCallRunsOnce(t *testing.T) {
+	cfg := runtime.Config{DataDir: t.TempDir(), Access: []runtime.Rule{{Who: []string{"*"}, Allow: []string{"**"}}}}
+	var runs atomic.Int32
+	start := func() *runtime.Node {
+		node := newNode(t, cfg)
+		addHandler(t, node, "s/x", func(context.Context, *tool.Call) (tool.Result, error) { return tool.Text(fmt.Sprint(runs.Add(1))), nil })
+		return node
+	}
+	node, key := start(), runtime.WithIdempotencyKey("k")
+	var callers sync.WaitGroup
+	for range 32 {
+		callers.Go(func() {
+			if result, err := node.Call(t.Context(), "s/x", json.RawMessage(`{"a":1,"b":2}`), key); err != nil || result.Text() != "1" {
+				t.Errorf("got %s, %v", result.JSON, err)
+			}
+		})
+	}
+	callers.Wait()
+	must(t, node.Close())
+
+	node = start()
+	if got := callText(t, node, "s__x", json.RawMessage(`{ "b": 2, "a": 1 }`), key); got != "1" {
+		t.Errorf("after a restart the key gave %q", got)
+	}
+	_, err := node.Call(t.Context(), "s/x", json.RawMessage(`{"a":2}`), key)
+	wantFailure(t, err, tool.Conflict, tool.NotRun, "other arguments")
+	if got := callText(t, node, "s/x", nil, key, runtime.As("user:other")); got != "2" {
+		t.Errorf("another caller's key gave %q", got)
+	}
+	if first := startTask(t, node, "s/x", runtime.WithIdempotencyKey("t")); first != startTask(t, node, "s/x", runtime.WithIdempotencyKey("t")) {
+		t.Error("one key made two tasks")
+	}
+}
+
+func TestAKeyedCallOutlivesItsCallerButIsNotRunAgainAfterACut(t *testing.T) {
+	cfg := runtime.Config{DataDir: t.TempDir()}
+	node := newNode(t, cfg)
+	g, cut := addGate(t, node, "s/x", true), addGate(t, node, "s/cut", true)
+	ctx, cancel := context.WithCancel(t.Context())
+	left := callLater(ctx, node, "s/x", runtime.WithIdempotencyKey("k"))
+	<-g.entered
+	cancel()
+	wantFailure(t, <-left, tool.Cancelled, tool.Unknown, "same idempotency key")
+	g.open()
+	if got := callText(t, node, "s/x", nil, runtime.WithIdempotencyKey("k")); got != "through" || len(g.entered) != 0 {
+		t.Errorf("got %q after %d more runs", got, len(g.entered))
+	}
+
+	callLater(t.Context(), node, "s/cut", runtime.WithIdempotencyKey("c"))
+	<-cut.entered
+	stopAtOnce(t, node)
+	node = newNode(t, cfg)
+	addHandler(t, node, "s/cut", says("ran twice"))
+	if failure, ok := errors.AsType[*tool.Error](<-callLater(t.Context(), node, "s/cut", runtime.WithIdempotencyKey("c"))); !ok || failure.Outcome != tool.Unknown {
+		t.Errorf("got %v, want an unknown outcome", failure)
+	}
+}
+
+func TestAKeyedCallThatDidNotRunFreesItsKey(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "s/x", func(context.Context, *tool.Call) (tool.Result, error) {
+		return tool.Result{}, tool.Errorf(tool.Denied, tool.NotRun, "not yet")
+	})
+	wantFailure(t, <-callLater(t.Context(), node, "s/x", runtime.WithIdempotencyKey("k")), tool.Denied, tool.NotRun)
+	addHandler(t, node, "s/x", says("now"))
+	callText(t, node, "s/x", nil, runtime.WithIdempotencyKey("k"))
+}
