@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"crypto/rand"
+	"maps"
 	"sync"
 	"time"
 
@@ -32,6 +33,7 @@ type sessionTable struct {
 
 	mu      sync.Mutex
 	byID    map[string]*httpSession
+	peak    int       // of len(byID)
 	byUse   list.List // the least recently used first
 	sweeper *time.Timer
 	closed  bool
@@ -53,6 +55,7 @@ func (t *sessionTable) add(s *httpSession) *tool.Error {
 	}
 	s.id, s.lastUsed, s.place = rand.Text(), time.Now(), t.byUse.PushBack(s)
 	t.byID[s.id] = s
+	t.peak = max(t.peak, len(t.byID))
 	return nil
 }
 
@@ -87,9 +90,8 @@ func (t *sessionTable) drop(s *httpSession, cause error) {
 	s.end(cause)
 	t.byUse.Remove(s.place)
 	delete(t.byID, s.id)
-	if t.byID != nil && len(t.byID) == 0 {
-		t.byID = nil // a map keeps the room that it once needed
-		t.sweeper.Stop()
+	if len(t.byID) < t.peak/4 { // a map keeps the room that it once needed
+		t.byID, t.peak = maps.Collect(maps.All(t.byID)), len(t.byID)
 	}
 }
 
@@ -124,7 +126,7 @@ func (t *sessionTable) sweep() {
 		}
 		t.drop(s, errSessionEnded())
 	}
-	if t.byID != nil {
+	if !t.closed {
 		t.sweeper.Reset(next)
 	}
 }
@@ -132,9 +134,11 @@ func (t *sessionTable) sweep() {
 func (t *sessionTable) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.closed = true
-	for _, s := range t.byID {
-		t.drop(s, errStopping())
+	if t.closed = true; t.sweeper != nil {
+		t.sweeper.Stop()
+	}
+	for t.byUse.Len() > 0 {
+		t.drop(t.byUse.Front().Value.(*httpSession), errStopping())
 	}
 }
 

@@ -94,7 +94,7 @@ func (st *stream) unlessWritingFails(event <-chan struct{}) {
 	select {
 	case <-event:
 	case <-st.lines.Done():
-		st.session.end(tool.Errorf(tool.Cancelled, tool.Unknown, "the client has gone"))
+		st.session.end(tool.Errorf(tool.Cancelled, tool.Unknown, "the client has gone: %w", st.lines.Close(context.Background())))
 	}
 }
 
