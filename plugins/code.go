@@ -160,7 +160,20 @@ func (c *code) compile() error {
 	if c.kind, err = kindOf(c.compiled); err != nil {
 		return tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)
 	}
-	return c.link(context.Background())
+	if err := c.link(context.Background()); err != nil {
+		return err
+	}
+	return c.checkImports()
+}
+
+func (c *code) checkImports() error {
+	for _, function := range c.compiled.ImportedFunctions() {
+		from, name, _ := function.Import()
+		if provider := c.runtime.Module(from); provider == nil || provider.ExportedFunctionDefinitions()[name] == nil {
+			return tool.Errorf(tool.Invalid, tool.NotRun, "the module imports %.100s.%.100s, which meshlite does not provide", from, name)
+		}
+	}
+	return nil
 }
 
 func (c *code) compileWithCache(wasm []byte, dir string) (err error) {

@@ -215,3 +215,12 @@ func (s *served) begin(ctx context.Context, steps ...string) (wait func() (tool.
 		return result, err
 	}
 }
+
+// A toolFunc serves every tool that a plugin calls, and lists none.
+type toolFunc tool.Handler
+
+func (toolFunc) List(context.Context, *tool.Caller) []tool.Item { return nil }
+
+func (f toolFunc) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	return f(ctx, call)
+}

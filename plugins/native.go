@@ -201,7 +201,7 @@ func rawResult(output []byte) (tool.Result, error) {
 	if trimmed := bytes.TrimSpace(output); !bytes.HasPrefix(trimmed, []byte("{")) || !bytes.HasSuffix(trimmed, []byte("}")) {
 		return tool.Result{}, abuse("gave a result that is not a JSON object")
 	}
-	if !bytes.Contains(output, []byte(`Error"`)) && !bytes.Contains(output, []byte(`Type"`)) {
+	if !bytes.Contains(output, []byte(`"isError"`)) && !bytes.Contains(output, []byte(`"resultType"`)) {
 		return tool.Result{JSON: output}, nil
 	}
 	var flags struct {

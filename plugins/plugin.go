@@ -121,18 +121,17 @@ func (p *Plugin) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
 
 // Call serves a call on the current version, which it stays with until it ends.
 func (p *Plugin) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	for {
-		v := p.current.Load()
-		switch {
-		case v == nil:
-			return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the plugin is not running")
-		case call.Method == tool.Subscribe: // never ends, so a reload cannot wait for it
-			return v.serve(ctx, call)
-		case v.calls.TryRLock():
-			defer v.calls.RUnlock()
-			return v.serve(ctx, call)
-		}
+	v := p.current.Load()
+	switch {
+	case v == nil:
+		return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the plugin is not running")
+	case call.Method == tool.Subscribe: // never ends, so a reload cannot wait for it
+		return v.serve(ctx, call)
+	case !v.calls.TryRLock(): // retired just now
+		return p.Call(ctx, call)
 	}
+	defer v.calls.RUnlock()
+	return v.serve(ctx, call)
 }
 
 // refusal returns any error as a [*tool.Error] without secrets.

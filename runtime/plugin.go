@@ -2,11 +2,13 @@ package runtime
 
 import (
 	"context"
+	"io"
 	"path/filepath"
 
 	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/upstream"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -120,6 +122,17 @@ func (n *Node) pluginSpec(name string, p Plugin) plugins.Spec {
 		Module: p.Module, Path: p.Path, SHA256: p.SHA256,
 		Args: p.Args, Config: p.Config, Secrets: p.Secrets, Memory: p.Memory, Allow: p.Allow,
 		Tools: pluginTools{n.dispatch},
+		Connect: func(start func(context.Context) (plugins.Pipes, error)) tool.Source {
+			options := n.upstreamOptions(name, p.Settings)
+			for _, secret := range p.Secrets {
+				options.Secrets = append(options.Secrets, secret.Value)
+			}
+			// The host logs the server's stderr itself, as it does any plugin's.
+			return upstream.Pipes(options, func(ctx context.Context, _ io.Writer) (upstream.Stream, error) {
+				pipes, err := start(ctx)
+				return upstream.Stream{In: pipes.In, Out: pipes.Out, Stop: pipes.Stop}, err
+			})
+		},
 	}
 	if p.Allow.State {
 		spec.State = n.pluginState(name)

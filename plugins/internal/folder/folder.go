@@ -54,13 +54,13 @@ func (f *Folder) OpenFile(path string, flag wasi.Oflag, _ fs.FileMode) (wasi.Fil
 	if flag&wasi.O_NOFOLLOW != 0 {
 		stat = f.root.Lstat
 	}
-	if info, err := stat(path); err == nil {
+	if info, err := stat(within(path)); err == nil {
 		if errno := checkType(info.Mode(), flag); errno != 0 {
 			return nil, errno
 		}
 	}
 	// Without O_NONBLOCK, a pipe put there since the check would block the open.
-	opened, err := f.root.OpenFile(path, native|syscall.O_NONBLOCK, 0o644)
+	opened, err := f.root.OpenFile(within(path), native|syscall.O_NONBLOCK, 0o644)
 	if err != nil {
 		return nil, errnoOf(err)
 	}
@@ -111,30 +111,32 @@ func nativeFlags(flag wasi.Oflag) int {
 }
 
 // Stat implements [wasi.FS].
-func (f *Folder) Stat(path string) (sys.Stat_t, wasi.Errno) { return statOf(f.root.Stat(path)) }
+func (f *Folder) Stat(path string) (sys.Stat_t, wasi.Errno) { return statOf(f.root.Stat(within(path))) }
 
 // Lstat implements [wasi.FS].
-func (f *Folder) Lstat(path string) (sys.Stat_t, wasi.Errno) { return statOf(f.root.Lstat(path)) }
+func (f *Folder) Lstat(path string) (sys.Stat_t, wasi.Errno) {
+	return statOf(f.root.Lstat(within(path)))
+}
 
 // Readlink implements [wasi.FS].
 func (f *Folder) Readlink(path string) (string, wasi.Errno) {
-	target, err := f.root.Readlink(path)
+	target, err := f.root.Readlink(within(path))
 	return target, errnoOf(err)
 }
 
 // Mkdir implements [wasi.FS].
 func (f *Folder) Mkdir(path string, _ fs.FileMode) wasi.Errno {
-	return f.change(func() error { return f.root.Mkdir(path, 0o755) })
+	return f.change(func() error { return f.root.Mkdir(within(path), 0o755) })
 }
 
 // Rename implements [wasi.FS].
 func (f *Folder) Rename(from, to string) wasi.Errno {
-	return f.change(func() error { return f.root.Rename(from, to) })
+	return f.change(func() error { return f.root.Rename(within(from), within(to)) })
 }
 
 // Link implements [wasi.FS].
 func (f *Folder) Link(from, to string) wasi.Errno {
-	return f.change(func() error { return f.root.Link(from, to) })
+	return f.change(func() error { return f.root.Link(within(from), within(to)) })
 }
 
 // Symlink refuses. A link could not lead the guest out, but it could mislead the host's other programs.
@@ -148,10 +150,10 @@ func (f *Folder) Unlink(path string) wasi.Errno { return f.remove(path, false, w
 
 func (f *Folder) remove(path string, wantDir bool, otherwise wasi.Errno) wasi.Errno {
 	return f.change(func() error {
-		if info, err := f.root.Lstat(path); err == nil && info.IsDir() != wantDir {
+		if info, err := f.root.Lstat(within(path)); err == nil && info.IsDir() != wantDir {
 			return otherwise
 		}
-		return f.root.Remove(path)
+		return f.root.Remove(within(path))
 	})
 }
 
@@ -163,7 +165,7 @@ func (f *Folder) Utimens(path string, accessed, modified int64) wasi.Errno {
 		}
 		return time.Unix(0, nanoseconds)
 	}
-	return f.change(func() error { return f.root.Chtimes(path, timeOf(accessed), timeOf(modified)) })
+	return f.change(func() error { return f.root.Chtimes(within(path), timeOf(accessed), timeOf(modified)) })
 }
 
 func (f *Folder) change(do func() error) wasi.Errno {
@@ -172,6 +174,9 @@ func (f *Folder) change(do func() error) wasi.Errno {
 	}
 	return errnoOf(do())
 }
+
+// within drops the slash that wazero puts before a path that is relative to an opened ".".
+func within(path string) string { return strings.TrimPrefix(path, "/") }
 
 func statOf(info fs.FileInfo, err error) (sys.Stat_t, wasi.Errno) {
 	if err != nil {

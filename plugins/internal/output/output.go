@@ -112,14 +112,15 @@ func (s *Stream) flush() {
 	}
 	line := s.log.Print(slog.LevelInfo, s.name, strings.TrimSuffix(string(s.partial), "\r"))
 	s.partial = s.partial[:0]
-	if s.name == "stderr" {
-		s.log.keep(line)
-	}
 	if !s.panicked && startsPanic(line) {
 		s.words, s.panicked = nil, true
 	}
-	if !s.panicked || len(s.words) < keptLines {
-		s.words = appendRecent(s.words, line)
+	if s.panicked && len(s.words) == keptLines {
+		return
+	}
+	s.words = appendRecent(s.words, line)
+	if s.name == "stderr" {
+		s.log.keep(line)
 	}
 }
 

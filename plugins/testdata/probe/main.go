@@ -118,7 +118,10 @@ var steps = map[string]func(c *sdk.Call, a []string) (string, error){
 		response, err := c.HTTP(sdk.Request{Method: a[0], URL: a[1], Body: []byte(a[2]), Header: sdk.Header{"x-asked": {"yes"}}})
 		return fmt.Sprint(response.Status, " ", response.Header.Get("x-answered"), " ", string(response.Body)), err
 	},
-	"read": func(_ *sdk.Call, a []string) (string, error) { data, err := os.ReadFile(a[0]); return string(data), err },
+	"read": func(_ *sdk.Call, a []string) (string, error) {
+		data, err := os.ReadFile(a[0])
+		return string(data), err
+	},
 	"write": func(_ *sdk.Call, a []string) (string, error) {
 		return "", os.WriteFile(a[0], []byte(a[1]), 0o600)
 	},
