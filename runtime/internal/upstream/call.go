@@ -41,7 +41,7 @@ func (s *session) serve(ctx context.Context, call *tool.Call) (tool.Result, erro
 // prepareLegacy sets up what a modern request carries with it.
 func (s *session) prepareLegacy(ctx context.Context, call *tool.Call) error {
 	caller := &call.Caller
-	if s.streamable() && (call.Method == tool.Subscribe || caller.LogLevel != "" || caller.Can(tool.Elicit) || caller.Can(tool.Sample)) {
+	if s.needsWatch(call) {
 		s.watch(ctx)
 	}
 	if s.logsAt(caller.LogLevel) {

@@ -143,8 +143,9 @@ func (l *httpLink) isStale(refused refusal, own *tool.RPCError, answered bool) b
 		return !answered && l.s.src.opts.Era == Auto
 	case status == http.StatusNotFound:
 		return l.id.Load() != nil || terms.dialect == oldSSE
-	default: // many servers say 400 where the specification says 404
-		return bytes.Contains(bytes.ToLower(refused.body), []byte("session"))
+	default: // many servers say only in words that they know no such session or version
+		text := bytes.ToLower(refused.body)
+		return bytes.Contains(text, []byte("session")) || bytes.Contains(text, []byte("protocol version"))
 	}
 }
 

@@ -113,7 +113,7 @@ func (src *Source) open(ctx context.Context, g *guest) (*session, error) {
 		questions: map[string]context.CancelFunc{}, subscribers: map[string][]*request{},
 	}
 	s.terms.Store(&terms{})
-	s.changes.signal = make(chan struct{}, 1)
+	s.changes.signal, s.changes.begun = make(chan struct{}, 1), make(chan struct{})
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	if err := src.transport.dial(s); err != nil {
 		s.end(err)

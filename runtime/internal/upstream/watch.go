@@ -52,12 +52,24 @@ func (c *changes) take() (kinds []tool.Kind) {
 	return kinds
 }
 
+// needsWatch reports whether a legacy server may send something for this call outside its
+// response. The stream for that is not asked for sooner, since many servers refuse it.
+func (s *session) needsWatch(call *tool.Call) bool {
+	select {
+	case <-s.changes.begun:
+		return false
+	default:
+	}
+	caller := &call.Caller
+	return s.streamable() && (call.Method == tool.Subscribe || caller.Can(tool.Elicit) || caller.Can(tool.Sample) ||
+		caller.LogLevel != "" && s.terms.Load().offers("logging"))
+}
+
 // watch opens the stream for messages that belong to no request, if the session needs one
 // and has none, and keeps it open.
 func (s *session) watch(ctx context.Context) {
 	c := &s.changes
 	c.start.Do(func() {
-		c.begun = make(chan struct{})
 		begin := sync.OnceFunc(func() { close(c.begun) })
 		timer := time.AfterFunc(watchWait, begin)
 		if !s.spawn(func() { defer timer.Stop(); s.keepWatching(begin) }) {

@@ -1,0 +1,134 @@
+//go:build unix
+
+package runtime_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// awaitProcessesGone counts a zombie as gone, since a container's init may never reap it.
+func awaitProcessesGone(t *testing.T, pids ...int) {
+	t.Helper()
+	for _, pid := range pids {
+		testkit.Eventually(t, fmt.Sprint("the end of process ", pid), func() bool {
+			stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+			return syscall.Kill(pid, 0) != nil || strings.Contains(string(stat), ") Z ")
+		})
+	}
+}
+
+func TestNoDescendantOfChildIsLeft(t *testing.T) {
+	t.Parallel()
+	node := nodeWithServer(t, runtime.Config{}, scriptedServer(t, "-wrap"))
+	for _, end := range []func(){
+		func() { must(t, node.Restart(t.Context(), "up")) },
+		func() {
+			_, err := node.Call(t.Context(), "up/die", nil) // though the descendant holds the pipes
+			wantFailure(t, err, tool.Crashed, tool.Unknown, "exit status 7")
+		},
+		func() { must(t, node.Close()) },
+	} {
+		facts := factsOfServer(t, node)
+		must(t, syscall.Kill(facts.Descendant, 0))
+		end()
+		awaitProcessesGone(t, facts.Pid, facts.Descendant)
+	}
+}
+
+func TestDescendantThatLeftTheGroupIsStopped(t *testing.T) {
+	t.Parallel()
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
+		t.Skip("only Linux lists a process's children")
+	}
+	server := scriptedServer(t)
+	server.Command, server.Args = "/bin/sh", []string{"-c", `setsid "$0" -linger & echo $! >&2; exec "$0"`, server.Command}
+	node := nodeWithServer(t, runtime.Config{}, server)
+	var pid int
+	testkit.Eventually(t, "a descendant in a group of its own", func() bool {
+		pid, _ = strconv.Atoi(sourceStatus(node, "up").Stderr)
+		group, err := syscall.Getpgid(pid)
+		return err == nil && pid != 0 && group == pid
+	})
+	must(t, node.Close())
+	awaitProcessesGone(t, pid)
+}
+
+func TestChildrenDoNotOutliveAKilledNode(t *testing.T) {
+	const variable = "MESHLITE_TEST_DOOMED_NODE"
+	if dir := os.Getenv(variable); dir != "" {
+		node := nodeWithServer(t, runtime.Config{DataDir: dir}, scriptedServer(t, "-wrap"))
+		facts := factsOfServer(t, node)
+		callText(t, node, "up/deaf", nil) // so the end of its input will not stop it
+		fmt.Printf(`{"pid":%d,"descendant":%d}`, facts.Pid, facts.Descendant)
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		return
+	}
+	t.Parallel()
+	doomed := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+	doomed.Env = append(os.Environ(), variable+"="+t.TempDir())
+	_, err := doomed.StdinPipe()
+	must(t, err)
+	out, err := doomed.StdoutPipe()
+	must(t, err)
+	must(t, doomed.Start())
+	var facts serverFacts
+	err = json.NewDecoder(out).Decode(&facts)
+	must(t, doomed.Process.Kill())
+	_ = doomed.Wait()
+	must(t, err)
+	awaitProcessesGone(t, facts.Pid, facts.Descendant)
+}
+
+func TestEachCallerHasItsOwnChildUntilIdle(t *testing.T) {
+	t.Parallel()
+	server := scriptedServer(t)
+	server.Share, server.IdleTimeout = "caller", 1500*time.Millisecond
+	node := nodeWithServer(t, runtime.Config{}, server)
+	pids := map[int]bool{}
+	for _, client := range []*serverClient{
+		{name: "a", dir: t.TempDir(), roots: "file:///a"},
+		{name: "b", dir: t.TempDir(), roots: "file:///b"},
+		{roots: "file:///stateless-1"},
+		{roots: "file:///stateless-2"},
+	} {
+		busy := startServerCall(t, node, tool.Call{Method: tool.CallTool, Name: "up/hang"}, client.option)
+		first := factsOfServer(t, node, client.option)
+		pids[first.Pid] = true
+		if !strings.HasSuffix(first.Dir, client.dir) {
+			t.Errorf("the child of %s works in %s", client.name, first.Dir)
+		}
+		awaitRoots := func() {
+			testkit.Eventually(t, "the roots "+client.roots, func() bool {
+				facts := factsOfServer(t, node, client.option)
+				pids[facts.Pid] = true
+				return strings.Contains(facts.Roots, client.roots)
+			})
+		}
+		awaitRoots()
+		if client.name == "a" {
+			client = &serverClient{name: "a", dir: client.dir, roots: "file:///moved", rootsVersion: 1}
+			awaitRoots()
+		}
+		_ = busy()
+	}
+	if len(pids) != 4 {
+		t.Errorf("four clients had %d children", len(pids))
+	}
+	for pid := range pids {
+		awaitProcessesGone(t, pid)
+	}
+	factsOfServer(t, node, (&serverClient{name: "a"}).option)
+}

@@ -1,0 +1,420 @@
+package runtime_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// A legacyUpstream is a legacy HTTP server with one tool, whose replies a test writes.
+type legacyUpstream struct {
+	// onCall and onGet replace the usual replies, and refuseProbe the usual HTTP 400.
+	onCall      atomic.Pointer[upstreamReply]
+	onGet       http.HandlerFunc
+	refuseProbe upstreamReply
+
+	session                                      atomic.Int32
+	probes, handshakes, calls, cancels, refusals atomic.Int32
+}
+
+type upstreamReply func(w http.ResponseWriter, r *http.Request, id string)
+
+const upstreamOK = `{"content":[{"type":"text","text":"ok"}]}`
+
+func upstreamResult(id, result string) string {
+	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"result":%s}`, id, result)
+}
+
+func (u *legacyUpstream) replies(reply upstreamReply) { u.onCall.Store(&reply) }
+
+func (u *legacyUpstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var m struct {
+		ID     json.RawMessage
+		Method string
+	}
+	body, _ := io.ReadAll(r.Body)
+	_ = json.Unmarshal(body, &m)
+	id := string(m.ID)
+	w.Header().Set("Content-Type", "application/json")
+	switch {
+	case m.Method == "server/discover":
+		if u.probes.Add(1); u.refuseProbe != nil {
+			u.refuseProbe(w, r, id)
+			return
+		}
+		http.Error(w, "Bad Request", http.StatusBadRequest)
+	case m.Method == "initialize":
+		u.handshakes.Add(1)
+		w.Header().Set("Mcp-Session-Id", fmt.Sprint(u.session.Load()))
+		fmt.Fprint(w, upstreamResult(id, `{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}`))
+	case r.Header.Get("Mcp-Session-Id") != fmt.Sprint(u.session.Load()) || r.Header.Get("Mcp-Protocol-Version") != "2025-11-25":
+		u.refusals.Add(1)
+		http.NotFound(w, r)
+	case r.Method == http.MethodGet && u.onGet != nil:
+		u.onGet(w, r)
+	case r.Method == http.MethodGet:
+		u.refusals.Add(1)
+		w.WriteHeader(http.StatusMethodNotAllowed)
+	case m.Method == "tools/list":
+		fmt.Fprint(w, upstreamResult(id, `{"tools":[{"name":"t","inputSchema":{"type":"object"}}]}`))
+	case m.Method == "tools/call":
+		u.calls.Add(1)
+		if reply := u.onCall.Load(); reply != nil && *reply != nil {
+			(*reply)(w, r, id)
+			return
+		}
+		fmt.Fprint(w, upstreamResult(id, upstreamOK))
+	default:
+		if m.Method == "notifications/cancelled" {
+			u.cancels.Add(1)
+		}
+		w.WriteHeader(http.StatusAccepted)
+	}
+}
+
+func nodeWithUpstream(t *testing.T) (*runtime.Node, *legacyUpstream) {
+	upstream := &legacyUpstream{}
+	return nodeWithServer(t, runtime.Config{}, runtime.Server{URL: serveUpstream(t, upstream).URL}), upstream
+}
+
+// upstreamStream replies with text, a byte at a time, with $ID replaced.
+func upstreamStream(text string) upstreamReply {
+	return func(w http.ResponseWriter, _ *http.Request, id string) {
+		w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
+		for _, b := range []byte(strings.ReplaceAll(text, "$ID", id)) {
+			_, _ = w.Write([]byte{b})
+			w.(http.Flusher).Flush()
+		}
+	}
+}
+
+func upstreamStatus(status int, body string, header ...string) upstreamReply {
+	return func(w http.ResponseWriter, _ *http.Request, id string) {
+		for i := 0; i < len(header); i += 2 {
+			w.Header().Set(header[i], header[i+1])
+		}
+		w.WriteHeader(status)
+		fmt.Fprint(w, strings.ReplaceAll(body, "$ID", id))
+	}
+}
+
+func TestUpstreamEventsInAnyFraming(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	reply := upstreamResult("$ID", upstreamOK)
+	for _, stream := range []string{
+		"event: message\ndata: " + reply + "\n\ndata: [DONE]\n\n",
+		"\ufeff: hello\r\n\r\ndata: [DONE]\r\n\r\ndata:" + reply + "\r\n\r\n",
+		"id: 1\rdata:\r\rretry: 5\rdata: " + strings.Replace(reply, ",", ",\rdata: ", 1) + "\r\r",
+		"data: " + reply,
+	} {
+		upstream.replies(upstreamStream(stream))
+		if result, err := node.Call(t.Context(), "up/t", nil); err != nil || string(result.JSON) != upstreamOK {
+			t.Errorf("%q gave %s, %v", stream, result.JSON, err)
+		}
+	}
+}
+
+func TestUpstreamFailuresAreNamedAndNotRepeated(t *testing.T) {
+	t.Parallel()
+	upstream := &legacyUpstream{}
+	server := runtime.Server{URL: serveUpstream(t, upstream).URL, Headers: map[string]string{"Idempotency-Key": "k"}}
+	node := nodeWithServer(t, runtime.Config{Limits: tool.Limits{Message: tool.MiB}}, server)
+	drop := func(http.ResponseWriter, *http.Request, string) { panic(http.ErrAbortHandler) }
+	huge := strings.Repeat("x", 2<<20)
+	for _, c := range []struct {
+		reply   upstreamReply
+		code    tool.Code
+		outcome tool.Outcome
+		says    string
+	}{
+		{upstreamStream(": one\n\n: still here\n\n"), tool.Unavailable, tool.Unknown, `ended without a result; its last comment was "still here"`},
+		{upstreamStream(": one\n\n: mesh-proxy-timeout budget=3s\n\n"), tool.Timeout, tool.Unknown, "mesh-proxy-timeout"},
+		{upstreamStream(`data: {"jsonrpc":"2.0","id":$ID,"result":{"cont`), tool.Protocol, tool.Unknown, "cannot be read"},
+		{drop, tool.Unavailable, tool.Unknown, "was lost"},
+		{upstreamStatus(200, ""), tool.Protocol, tool.Unknown, "no reply"},
+		{upstreamStatus(202, ""), tool.Protocol, tool.Unknown, "202"},
+		{upstreamStatus(200, "{", "Content-Length", "10"), tool.Unavailable, tool.Unknown, "cut off"},
+		{upstreamStatus(200, huge), tool.TooLarge, tool.Unknown, "limits.message"},
+		{upstreamStatus(200, "data: "+huge, "Content-Type", "text/event-stream"), tool.TooLarge, tool.Unknown, "limits.message"},
+		{upstreamStatus(403, "not for you"), tool.Denied, tool.NotRun, "403 Forbidden: not for you"},
+		{upstreamStatus(502, "<html><title>No backend</title><body>…", "Content-Type", "text/html"), tool.Unavailable, tool.Unknown, "502 Bad Gateway: No backend ("},
+		{upstreamStatus(503, ""), tool.Unavailable, tool.Unknown, "503"},
+		{upstreamStatus(503, "", "Retry-After", time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)), tool.Unavailable, tool.NotRun, "a pause of"},
+		{upstreamStatus(429, "", "Retry-After", "120"), tool.Overloaded, tool.NotRun, "a pause of 2m0s"},
+		{upstreamStatus(307, "", "Location", "http://127.0.0.1:1/?key=1"), tool.Protocol, tool.NotRun, "redirect to http://127.0.0.1:1, which"},
+	} {
+		upstream.replies(nil)
+		callText(t, node, "up/t", nil) // the next good call works, and leaves a connection to reuse
+		upstream.replies(c.reply)
+		before := upstream.calls.Load()
+		_, err := node.Call(t.Context(), "up/t", nil)
+		wantFailure(t, err, c.code, c.outcome, "up", c.says)
+		if runs := upstream.calls.Load() - before; runs != 1 {
+			t.Errorf("%s: sent %d times", c.says, runs)
+		}
+	}
+	if status := sourceStatus(node, "up"); status.Restarts != 0 || upstream.handshakes.Load() != 1 || node.Status().Buffered != 0 {
+		t.Errorf("%+v after %d handshakes", status, upstream.handshakes.Load())
+	}
+}
+
+func TestUpstreamsOwnFailuresPassThrough(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	upstream.replies(upstreamStream(`data: {"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":$ID,"progress":1}}` +
+		"\n\ndata: " + upstreamResult("$ID", `{"content":[],"isError":true}`) + "\n\n"))
+	client := &serverClient{}
+	result, err := node.Call(t.Context(), "up/t", nil, client.option, func(call *tool.Call) { call.Caller.Capabilities = nil })
+	if err != nil || !result.IsError || client.String() != `notifications/progress {"progress":1}` {
+		t.Errorf("got %s and %v after %s", result.JSON, err, client)
+	}
+	upstream.replies(upstreamStatus(400, `{"jsonrpc":"2.0","id":$ID,"error":{"code":-32602,"message":"bad"}}`))
+	_, err = node.Call(t.Context(), "up/t", nil)
+	if own, ok := errors.AsType[*tool.RPCError](err); !ok || own.Code != -32602 || upstream.calls.Load() != 2 {
+		t.Errorf("got %v after %d calls", err, upstream.calls.Load())
+	}
+}
+
+func TestStalledUpstreamTimesOutAndIsToldSo(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	remaining := make(chan string, 3)
+	upstream.replies(func(w http.ResponseWriter, r *http.Request, id string) {
+		remaining <- r.Header.Get("X-Mesh-Timeout")
+		upstreamStream(":")(w, r, id)
+		<-r.Context().Done()
+	})
+	_, err := node.Call(t.Context(), "up/t", nil, runtime.WithTimeout(2*time.Second))
+	wantFailure(t, err, tool.Timeout, tool.Unknown)
+	if seconds, _ := strconv.Atoi(<-remaining); seconds < 1 || seconds > 2 || len(remaining) != 0 {
+		t.Errorf("X-Mesh-Timeout was %d, with %d more attempts", seconds, len(remaining))
+	}
+	testkit.Eventually(t, "the cancellation", func() bool { return upstream.cancels.Load() == 1 })
+}
+
+func TestShortRetryAfterIsWaitedOut(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	upstream.replies(func(w http.ResponseWriter, r *http.Request, id string) {
+		upstream.replies(nil)
+		upstreamStatus(429, "", "Retry-After", "1")(w, r, id)
+	})
+	began := time.Now()
+	if callText(t, node, "up/t", nil); time.Since(began) < time.Second || upstream.calls.Load() != 2 {
+		t.Errorf("%d attempts in %s", upstream.calls.Load(), time.Since(began))
+	}
+}
+
+func TestUpstreamThatRefusesConnectionsAndComesBack(t *testing.T) {
+	t.Parallel()
+	upstream := &legacyUpstream{}
+	first := serveUpstream(t, upstream)
+	first.Config.SetKeepAlivesEnabled(false)
+	second := httptest.NewUnstartedServer(upstream)
+	t.Cleanup(second.Close)
+	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: first.URL})
+	first.Close()
+	_, err := node.Call(t.Context(), "up/t", nil)
+	wantFailure(t, err, tool.Unavailable, tool.NotRun, "cannot reach "+first.Listener.Addr().String(), "refused")
+
+	must(t, second.Listener.Close())
+	testkit.Eventually(t, "the port", func() bool {
+		second.Listener, err = net.Listen("tcp", first.Listener.Addr().String())
+		return err == nil
+	})
+	second.Start()
+	callText(t, node, "up/t", nil)
+}
+
+func TestForgottenSessionCostsOneHandshake(t *testing.T) {
+	t.Parallel()
+	upstream := &legacyUpstream{}
+	var arrived sync.WaitGroup
+	arrived.Add(10)
+	server := serveUpstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if upstream.session.Load() == 1 && r.Header.Get("Mcp-Session-Id") == "0" {
+			arrived.Done()
+			arrived.Wait()
+		}
+		upstream.ServeHTTP(w, r)
+	}))
+	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: server.URL})
+	upstream.session.Store(1)
+	var calls sync.WaitGroup
+	for range 10 {
+		calls.Go(func() {
+			if _, err := node.Call(t.Context(), "up/t", nil); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	calls.Wait()
+	got := fmt.Sprint(upstream.probes.Load(), upstream.handshakes.Load(), upstream.refusals.Load(), upstream.calls.Load(), sourceStatus(node, "up").Restarts)
+	if got != "1 2 10 10 0" {
+		t.Errorf("probes, handshakes, refusals, calls and restarts: %s", got)
+	}
+
+	upstream.replies(func(w http.ResponseWriter, r *http.Request, id string) {
+		upstream.replies(nil)
+		upstreamStatus(400, `{"jsonrpc":"2.0","error":{"code":-32000,"message":"No valid session ID provided"}}`)(w, r, id)
+	})
+	callText(t, node, "up/t", nil)
+}
+
+func TestRefusedProbeIsRememberedAndIsNoError(t *testing.T) {
+	t.Parallel()
+	for _, refusal := range []upstreamReply{
+		upstreamStatus(404, "Not Found"),
+		upstreamStatus(400, "Bad Request"),
+		upstreamStatus(200, `{"jsonrpc":"2.0","id":$ID,"error":{"code":-32601,"message":"Method not found"}}`),
+		upstreamStatus(200, `{"jsonrpc":"2.0","id":$ID,"result":{}}`),
+		func(_ http.ResponseWriter, r *http.Request, _ string) { <-r.Context().Done() },
+	} {
+		var log serverLog
+		upstream, cfg := &legacyUpstream{refuseProbe: refusal}, log.config()
+		server := runtime.Server{URL: serveUpstream(t, upstream).URL}
+		server.StartTimeout, cfg.DataDir = 6*time.Second, t.TempDir()
+		for range 2 {
+			node := nodeWithServer(t, cfg, server)
+			callText(t, node, "up/t", nil)
+			if status := sourceStatus(node, "up"); status.Error != "" || status.Restarts != 0 {
+				t.Errorf("%+v", status)
+			}
+			must(t, node.Close())
+		}
+		if upstream.probes.Load() != 1 {
+			t.Errorf("%d probes", upstream.probes.Load())
+		}
+		wantNoServerText(t, log.String(), "WARN", "ERROR")
+	}
+}
+
+func TestUpstreamThatChangesEraIsProbedAgain(t *testing.T) {
+	t.Parallel()
+	modern := mcp.NewServer(&mcp.Implementation{Name: "new"}, &mcp.ServerOptions{SupportedProtocolVersions: []string{"2026-07-28"}})
+	(&sdkServer{Server: modern}).tool("t", func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		return sdkText("modern"), nil
+	})
+	eras := []http.Handler{&legacyUpstream{}, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return modern }, &mcp.StreamableHTTPOptions{Stateless: true})}
+	var era atomic.Int32
+	server := serveUpstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { eras[era.Load()%2].ServeHTTP(w, r) }))
+	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: server.URL})
+	for _, want := range []string{"ok", "modern", "ok"} {
+		if got := callText(t, node, "up/t", nil); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		era.Add(1)
+	}
+}
+
+func TestLegacyStreamIsResumedWithoutRunningAgain(t *testing.T) {
+	t.Parallel()
+	ids := make(chan string, 1)
+	upstream := &legacyUpstream{onGet: func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Last-Event-Id") == "first" {
+			upstreamStream("id: second\ndata:\n\n")(w, r, "")
+		} else if r.Header.Get("Last-Event-Id") == "second" {
+			upstreamStream("data: "+upstreamResult("$ID", upstreamOK)+"\n\n")(w, r, <-ids)
+		}
+	}}
+	upstream.replies(func(w http.ResponseWriter, r *http.Request, id string) {
+		ids <- id
+		upstreamStream("id: first\nretry: 10\ndata:\n\n")(w, r, id)
+	})
+	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: serveUpstream(t, upstream).URL})
+	if got := callText(t, node, "up/t", nil); got != "ok" || upstream.calls.Load() != 1 {
+		t.Errorf("got %q after %d calls", got, upstream.calls.Load())
+	}
+}
+
+func TestHeadersToAnUpstream(t *testing.T) {
+	t.Parallel()
+	upstream, seen := &legacyUpstream{}, make(chan http.Header, 1)
+	upstream.replies(func(w http.ResponseWriter, r *http.Request, id string) {
+		seen <- r.Header
+		fmt.Fprint(w, upstreamResult(id, upstreamOK))
+	})
+	server := runtime.Server{URL: serveUpstream(t, upstream).URL, Headers: map[string]string{"x-team": "configured\n"}}
+	const parent = "00-0af7651916cd43dd8448eb211c80319c-00f067aa0ba902b7-01"
+	call := func() http.Header {
+		callText(t, nodeWithServer(t, runtime.Config{}, server), "up/t", nil, func(call *tool.Call) {
+			call.Trace.Parent, call.Caller.Headers = parent, http.Header{
+				"Authorization": {"Bearer theirs"}, "X-Team": {"theirs"}, "X-Request-Id": {"7"}, "X-Bad": {"a\r\nb: theirs"},
+				"Mcp-Session-Id": {"theirs"}, "Mcp-Name": {"theirs"}, "X-Mesh-Timeout": {"theirs"}, "Content-Encoding": {"theirs"},
+			}
+		})
+		return <-seen
+	}
+	wantNoServerText(t, fmt.Sprint(call()), "theirs", "X-Request-Id")
+	server.ForwardHeaders = []string{"*"}
+	header := fmt.Sprint(call())
+	wantServerText(t, header, "X-Request-Id:[7]", "X-Team:[configured]", "Traceparent:["+parent)
+	wantNoServerText(t, header, "theirs")
+}
+
+func TestUpstreamSecretsStayOutOfErrors(t *testing.T) {
+	t.Parallel()
+	var log serverLog
+	echo := serveUpstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, fmt.Sprint("refused ", r.URL, " ", r.Header["Authorization"], r.Header["X-Api-Key"]), http.StatusForbidden)
+	}))
+	closed := serveUpstream(t, nil)
+	closed.Close()
+	node := newNode(t, log.config())
+	for name, base := range map[string]string{"echo": echo.URL, "closed": closed.URL, "malformed": "http://a b"} {
+		address := strings.Replace(base, "//", "//user:hunter22@", 1) + "/s/0123456789abcdef/mcp?key=k3y%2Fvalue"
+		err := node.AddServer(t.Context(), name, runtime.Server{URL: address, Headers: map[string]string{"X-Api-Key": "abc123"}})
+		status, _ := json.Marshal(node.Status())
+		wantNoServerText(t, err.Error()+string(status)+log.String(), "hunter22", "dXNlcjpodW50ZXIyMg", "0123456789abcdef", "k3y", "abc123")
+	}
+	wantServerText(t, sourceStatus(node, "echo").Error, "403 Forbidden: refused [redacted]")
+}
+
+func TestUpstreamIsReachedThroughTheProxy(t *testing.T) {
+	t.Parallel()
+	upstream, unreachable := &legacyUpstream{}, serveUpstream(t, nil)
+	unreachable.Close()
+	proxy, err := url.Parse(serveUpstream(t, upstream).URL) // it gets each request with an absolute URL
+	must(t, err)
+	callText(t, nodeWithServer(t, runtime.Config{Proxy: http.ProxyURL(proxy)}, runtime.Server{URL: unreachable.URL}), "up/t", nil)
+}
+
+func TestSeventyFiveClientsCostALegacyUpstreamOneProbe(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	endpoint := serveUpstream(t, node.Handler())
+	for turn := range 75 {
+		client := mcp.NewClient(&mcp.Implementation{Name: "turn"}, nil)
+		transport := &mcp.StreamableClientTransport{Endpoint: endpoint.URL, HTTPClient: endpoint.Client()}
+		session, err := client.Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: []string{"2025-11-25", "2026-07-28"}[turn%2]})
+		must(t, err)
+		listed, err := session.ListTools(t.Context(), nil)
+		must(t, err)
+		if result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: listed.Tools[0].Name}); err != nil || result.IsError {
+			t.Fatalf("turn %d: %+v, %v", turn, result, err)
+		}
+		must(t, session.Close())
+	}
+	if got := fmt.Sprint(upstream.probes.Load(), upstream.handshakes.Load(), upstream.calls.Load(), upstream.refusals.Load()); got != "1 1 75 0" {
+		t.Errorf("probes, handshakes, calls and refusals: %s", got)
+	}
+}

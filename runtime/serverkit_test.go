@@ -1,0 +1,167 @@
+package runtime_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// scriptedServer describes a child that runs testdata/mcpserver with these flags.
+func scriptedServer(t *testing.T, flags ...string) runtime.Server {
+	t.Helper()
+	return runtime.Server{Command: testkit.Program(t, "runtime/testdata/mcpserver"), Args: flags}
+}
+
+// nodeWithServer starts a node, and waits for server to be ready as its source "up".
+func nodeWithServer(t *testing.T, cfg runtime.Config, server runtime.Server) *runtime.Node {
+	t.Helper()
+	node := newNode(t, cfg)
+	must(t, node.AddServer(t.Context(), "up", server))
+	return node
+}
+
+// A serverJournal is the file in which the scripted server records what it receives.
+type serverJournal string
+
+func newServerJournal(t *testing.T) serverJournal {
+	return serverJournal(filepath.Join(t.TempDir(), "journal"))
+}
+
+func (j serverJournal) flag() string { return "-journal=" + string(j) }
+
+// lines returns those that hold text.
+func (j serverJournal) lines(text string) (found []string) {
+	data, _ := os.ReadFile(string(j))
+	for line := range strings.Lines(string(data)) {
+		if strings.Contains(line, text) {
+			found = append(found, line)
+		}
+	}
+	return found
+}
+
+func (j serverJournal) await(t *testing.T, text string, n int) {
+	t.Helper()
+	testkit.Eventually(t, "the server gets "+text, func() bool { return len(j.lines(text)) >= n })
+}
+
+// serverFacts are what the scripted server says about itself.
+type serverFacts struct {
+	Pid, Descendant int
+	Dir, Roots      string
+	Args, Env       []string
+}
+
+func factsOfServer(t *testing.T, node *runtime.Node, options ...runtime.CallOption) (facts serverFacts) {
+	t.Helper()
+	must(t, json.Unmarshal([]byte(callText(t, node, "up/about", nil, options...)), &facts))
+	return facts
+}
+
+// A serverClient stands for one connected client, and records what reaches it.
+type serverClient struct {
+	name, dir, logLevel string
+	roots               string // a URI
+	rootsVersion        int
+
+	mu    sync.Mutex
+	heard []string
+}
+
+func (c *serverClient) option(call *tool.Call) {
+	call.Back, call.WantProgress = c, true
+	call.Caller.Client, call.Caller.Dir, call.Caller.LogLevel, call.Caller.RootsVersion = c.name, c.dir, c.logLevel, c.rootsVersion
+	call.Caller.Capabilities = tool.CapabilitiesFor(tool.Elicit, tool.Sample, tool.ListRoots)
+}
+
+func (c *serverClient) Notify(method tool.Method, params json.RawMessage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.heard = append(c.heard, fmt.Sprintf("%s %s", method, params))
+}
+
+func (c *serverClient) Ask(_ context.Context, method tool.Method, params json.RawMessage) (json.RawMessage, error) {
+	c.Notify(method, params)
+	switch method {
+	case tool.ListRoots:
+		return fmt.Appendf(nil, `{"roots":[{"uri":%q}]}`, c.roots), nil
+	case tool.Sample:
+		return fmt.Appendf(nil, `{"role":"assistant","model":"m","content":{"type":"text","text":%q}}`, c.name), nil
+	default:
+		return fmt.Appendf(nil, `{"action":"accept","content":{"name":%q}}`, c.name), nil
+	}
+}
+
+func (c *serverClient) String() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return strings.Join(c.heard, "\n")
+}
+
+// A serverLog collects a node's log at every level.
+type serverLog struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *serverLog) config() runtime.Config {
+	return runtime.Config{Logger: slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug}))}
+}
+
+func (l *serverLog) Write(data []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(data)
+}
+
+func (l *serverLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+// startServerCall makes a call in the background, and returns a function that cancels it and gives its error.
+func startServerCall(t *testing.T, node *runtime.Node, call tool.Call, options ...runtime.CallOption) (stop func() error) {
+	ctx, cancel := context.WithCancel(t.Context())
+	for _, option := range options {
+		option(&call)
+	}
+	done := make(chan error, 1)
+	go func() {
+		_, err := node.Do(ctx, call)
+		done <- err
+	}()
+	return func() error {
+		cancel()
+		return <-done
+	}
+}
+
+func wantServerText(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%.2000q does not hold %q", text, part)
+		}
+	}
+}
+
+func wantNoServerText(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			t.Errorf("%.2000q holds %q", text, part)
+		}
+	}
+}
