@@ -1,0 +1,146 @@
+package e2e_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+)
+
+// newMeshSite returns a site with the example plugin, and these further members of its configuration.
+func newMeshSite(t *testing.T, name, members string) *site {
+	return newSite(t, fmt.Sprintf(`{"name": %q, "plugins": {"notes": {"path": %s, "allow": {"state": true}}}, %s}`,
+		name, quote(testkit.Plugin(t, "examples/plugins/notes")), members))
+}
+
+// serveBehind starts a node whose peers reach it through door, which keeps its address across restarts.
+func (s *site) serveBehind(door *testkit.Proxy) *server {
+	s.t.Helper()
+	port := freeMeshPort(s.t)
+	s.env = append(s.env, "MESH_LISTEN="+port)
+	door.SetTarget(port)
+	return s.serve()
+}
+
+func freeMeshPort(t *testing.T) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func (s *site) meshPeer(name string) runtime.Peer {
+	s.t.Helper()
+	var peers []runtime.Peer
+	if err := json.Unmarshal([]byte(s.run("peers", "--json")), &peers); err != nil {
+		s.t.Fatal(err)
+	}
+	if i := slices.IndexFunc(peers, func(p runtime.Peer) bool { return p.Name == name }); i >= 0 {
+		return peers[i]
+	}
+	return runtime.Peer{}
+}
+
+func (s *site) awaitMeshTool(address string) {
+	s.t.Helper()
+	testkit.Eventually(s.t, address+" to be listed", func() bool { return strings.Contains(s.run("tools"), address) })
+}
+
+func (s *site) wantMeshFailure(words string, args ...string) {
+	s.t.Helper()
+	if out := s.try(args...); out.code != 1 || !strings.Contains(out.stderr, words) {
+		s.t.Errorf("meshlite %s gave %+v, want a failure that says %q", args[0], out, words)
+	}
+}
+
+func addNoteOverMCP(t *testing.T, node *server, name, text string) {
+	t.Helper()
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.StreamableClientTransport{Endpoint: node.url}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	if result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: map[string]string{"text": text}}); err != nil || result.IsError {
+		t.Fatalf("%s gave %+v, %v", name, result, err)
+	}
+}
+
+func TestTwoProcessesJoinedByAnInvite(t *testing.T) {
+	door := testkit.NewProxy(t, "")
+	hub := newMeshSite(t, "hub", `"mesh": {"listen": "${MESH_LISTEN}", "advertise": `+quote(door.Addr())+`, "export": ["notes/*"]}`)
+	laptop := newMeshSite(t, "laptop", `"mesh": {"export": ["notes/add"], "resumeWindow": "2m"}`)
+	hubNode, laptopNode := hub.serveBehind(door), laptop.serve()
+	invite := hub.run("invite")
+	laptop.run("join", invite)
+
+	laptop.awaitMeshTool("hub/notes/add")
+	hub.awaitMeshTool("laptop/notes/add")
+	addNoteOverMCP(t, laptopNode, "hub__notes__add", "from the laptop")
+	addNoteOverMCP(t, hubNode, "laptop__notes__add", "from the hub")
+	if notes := laptop.run("call", "notes/list"); !strings.Contains(notes, "from the hub") || strings.Contains(notes, "from the laptop") {
+		t.Errorf("the laptop's notes are %s", notes)
+	}
+	hub.wantMeshFailure("unknown tool", "call", "laptop/notes/list")
+	newSite(t, `{"name": "late"}`).wantMeshFailure("already been used", "join", invite)
+
+	// A call made while the hub is dead waits for it to come back.
+	hubNode.kill()
+	waiting := make(chan output)
+	testkit.Eventually(t, "the cut to be seen", func() bool { return laptop.meshPeer("hub").State != "linked" })
+	go func() { waiting <- laptop.try("call", "hub/notes/list") }()
+	hubNode = hub.serveBehind(door)
+	if out := <-waiting; !strings.Contains(out.stdout, "from the laptop") {
+		t.Errorf("the call across a restart gave %+v", out)
+	}
+
+	// With no node running, a command links for the moment.
+	laptopNode.stop()
+	if notes := laptop.run("call", "hub/notes/list"); !strings.Contains(notes, "from the laptop") {
+		t.Errorf("the hub's notes are %s", notes)
+	}
+
+	// A node with the laptop's name and spent invite, but a key of its own, is a stranger.
+	stranger := newSite(t, `{"name": "laptop", "mesh": {"join": ["${file:invite}"]}}`)
+	stranger.write("invite", invite+"\n")
+	strangerNode := stranger.serve()
+	strangerNode.await("hub refused this node")
+	stranger.wantMeshFailure("unknown tool", "call", "hub/notes/list")
+
+	for _, node := range []*server{hubNode, laptopNode, strangerNode} {
+		if strings.Contains(node.stderr.String(), invite) {
+			t.Error("the invite is in a log")
+		}
+	}
+}
+
+func TestRelayAndPrivateLinkFromTheCommandLine(t *testing.T) {
+	hub := newSite(t, `{"name": "hub", "mesh": {"listen": "127.0.0.1:0", "relay": true}}`)
+	hub.serve()
+	joining := `"join": [` + quote(hub.run("invite", "--uses", "2")) + `]`
+	office := newMeshSite(t, "office", `"access": [{"who": ["peer:laptop"], "allow": ["notes/add"]}], "mesh": {"export": ["notes/list"], `+joining+`}`)
+	laptop := newSite(t, `{"name": "laptop", "mesh": {`+joining+`}}`)
+	office.serve()
+	laptop.serve()
+
+	laptop.awaitMeshTool("office/notes/list")
+	laptop.wantMeshFailure("unknown tool", "call", "office/notes/add", "text=relayed")
+	if p := laptop.meshPeer("office"); !slices.Equal(p.Route, []string{"hub", "office"}) {
+		t.Errorf("the peer is %+v", p)
+	}
+
+	laptop.run("join", office.run("invite", "--via", "hub"))
+	laptop.run("call", "office/notes/add", "text=private")
+	hub.wantMeshFailure("unknown tool", "call", "office/notes/add", "text=relay")
+
+	hub.run("peers", "remove", "laptop")
+	testkit.Eventually(t, "the laptop to be refused", func() bool { return strings.Contains(laptop.meshPeer("hub").LastError, "was removed") })
+}
