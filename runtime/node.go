@@ -43,6 +43,7 @@ type Node struct {
 	sources  sourceSet
 	records  recordPart
 	tasks    *tasks.Keeper
+	search   searchPart
 	servers  serverPart
 	plugins  pluginPart
 	front    frontPart

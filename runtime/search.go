@@ -1,0 +1,86 @@
+package runtime
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/search"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// searchPart indexes the tools at the first search after they change.
+type searchPart struct {
+	pinned atomic.Pointer[[]string]
+
+	mu       sync.Mutex
+	until    <-chan struct{}
+	listings []*dispatch.Listing
+	index    *search.Index
+}
+
+// Search returns up to limit tools that fit a query in plain words, the best first. It ranks
+// by name, description and argument names. With [As], it finds what that identity may use.
+func (n *Node) Search(ctx context.Context, query string, limit int, options ...CallOption) []Tool {
+	var tools []Tool
+	for listing := range n.findTools(ctx, &applyOptions(options).Caller, query) {
+		if len(tools) >= limit {
+			break
+		}
+		tools = append(tools, n.describeTool(listing))
+	}
+	return tools
+}
+
+func (n *Node) findTools(ctx context.Context, caller *tool.Caller, query string) iter.Seq[*dispatch.Listing] {
+	n.dispatch.AwaitStart(ctx)
+	listings, index := n.searchIndex()
+	return func(yield func(*dispatch.Listing) bool) {
+		named := n.dispatch.Find(caller, tool.Tools, strings.TrimSpace(query))
+		if named != nil && !yield(named) {
+			return
+		}
+		for i := range index.Search(query) {
+			if l := n.dispatch.Find(caller, tool.Tools, listings[i].Address); l != nil && l != named && !yield(l) {
+				return
+			}
+		}
+	}
+}
+
+func (n *Node) searchIndex() ([]*dispatch.Listing, *search.Index) {
+	s := &n.search
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if changed := n.dispatch.Changed(); changed != s.until {
+		listings := n.dispatch.List(&tool.Caller{Identity: tool.Program}, tool.Tools)
+		same := func(a, b *dispatch.Listing) bool {
+			return a.Address == b.Address && string(a.JSON()) == string(b.JSON())
+		}
+		if s.index == nil || !slices.EqualFunc(listings, s.listings, same) { // most changes leave the tools alone
+			documents := make([]search.Document, len(listings))
+			for i, listing := range listings {
+				documents[i] = n.searchDocument(listing)
+			}
+			s.index = search.New(documents)
+		}
+		s.until, s.listings = changed, listings
+	}
+	return s.listings, s.index
+}
+
+func (n *Node) searchDocument(listing *dispatch.Listing) search.Document {
+	t, last := n.describeTool(listing), strings.LastIndexByte(listing.Address, '/')
+	document := search.Document{
+		Source: t.Address[:last], Name: t.Address[last+1:], Title: rawjson.GetString(t.Definition, "title"), Description: t.Description,
+	}
+	_ = rawjson.Members(rawjson.Get(t.InputSchema, "properties"), n.limits.Nesting, func(name string, _ []byte) { // there may be none
+		document.Arguments = append(document.Arguments, name)
+	})
+	return document
+}

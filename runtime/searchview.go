@@ -1,0 +1,154 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strings"
+
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// searchTools are what a client sees of a large mesh, beside the pinned tools.
+var searchTools = map[string]string{
+	"find_tools": `{"name":"find_tools","description":"Search the available tools by what you want to do. Returns the best matches; read one's arguments with describe_tool, then run it with call_tool.",` +
+		`"inputSchema":{"type":"object","properties":{"query":{"type":"string","description":"What the tool should do, in a few plain words"},` +
+		`"limit":{"type":"integer","minimum":1,"maximum":50,"description":"How many to return; 10 by default"}},"required":["query"]},"annotations":{"readOnlyHint":true}}`,
+	"describe_tool": `{"name":"describe_tool","description":"Return a tool's whole definition, with the schema of its arguments.",` +
+		`"inputSchema":{"type":"object","properties":{"name":{"type":"string","description":"A name from find_tools"}},"required":["name"]},"annotations":{"readOnlyHint":true}}`,
+	"call_tool": `{"name":"call_tool","description":"Run a tool that find_tools found, and return its result.",` +
+		`"inputSchema":{"type":"object","properties":{"name":{"type":"string","description":"A name from find_tools"},` +
+		`"arguments":{"type":"object","description":"The tool's arguments, as describe_tool gives them"}},"required":["name"]}}`,
+}
+
+// A searchView shows an MCP client three tools that find, describe and call the others.
+// Prompts and resources stay as they are.
+type searchView struct {
+	*fullView
+	node *Node
+}
+
+func (n *Node) newSearchView(full *fullView) searchView {
+	n.search.pinned.Store(&n.cfg.Pinned)
+	return searchView{full, n}
+}
+
+func (v searchView) Definitions(caller *tool.Caller, kind tool.Kind) []json.RawMessage {
+	if kind != tool.Tools {
+		return v.fullView.Definitions(caller, kind)
+	}
+	var definitions []json.RawMessage
+	for _, definition := range sorted(searchTools) {
+		definitions = append(definitions, json.RawMessage(definition))
+	}
+	if pinned := *v.node.search.pinned.Load(); len(pinned) > 0 {
+		for _, l := range v.List(caller, kind) {
+			if searchTools[l.Name] == "" && slices.ContainsFunc(pinned, func(pattern string) bool { return tool.Match(pattern, l.Address) }) {
+				definitions = append(definitions, l.JSON())
+			}
+		}
+	}
+	return definitions
+}
+
+func (v searchView) Tool(caller *tool.Caller, name string) json.RawMessage {
+	if definition, ok := searchTools[name]; ok {
+		return json.RawMessage(definition)
+	}
+	return v.fullView.Tool(caller, name)
+}
+
+func (v searchView) Digest(caller *tool.Caller, kind tool.Kind) uint64 {
+	if kind != tool.Tools {
+		return v.fullView.Digest(caller, kind)
+	}
+	sum := fnv.New64a()
+	for _, definition := range v.Definitions(caller, kind) {
+		sum.Write(definition)
+	}
+	return sum.Sum64()
+}
+
+func (searchView) Instructions(*tool.Caller) string {
+	return "This server has more tools than it lists. Look for one with find_tools, read its arguments with describe_tool, and run it with call_tool."
+}
+
+func (v searchView) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	return v.serve(ctx, call, v.fullView.Call)
+}
+
+func (v searchView) Finish(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	return v.serve(ctx, call, v.fullView.Finish)
+}
+
+// serve answers the two tools that only look. Every other call takes the usual path.
+func (v searchView) serve(ctx context.Context, call *tool.Call, next tool.Handler) (tool.Result, error) {
+	if call.Method != tool.CallTool || searchTools[call.Name] == "" {
+		return next(ctx, call)
+	}
+	if call.Name == "find_tools" {
+		return v.find(ctx, call), nil
+	}
+	name := rawjson.GetString(call.Arguments, "name")
+	unknown := func() tool.Result {
+		return tool.Failure(fmt.Sprintf("there is no tool named %.200q; look for one with find_tools", name))
+	}
+	if call.Name == "describe_tool" {
+		v.AwaitStart(ctx)
+		if definition := v.fullView.Tool(&call.Caller, name); definition != nil {
+			return tool.Structured(definition), nil
+		}
+		return unknown(), nil
+	}
+	call.Name, call.Arguments = name, rawjson.Get(call.Arguments, "arguments")
+	if text, quoted := rawjson.String(call.Arguments); quoted { // models often write an object as a string
+		call.Arguments = json.RawMessage(strings.TrimSpace(text))
+	}
+	if len(call.Arguments) == 0 || string(call.Arguments) == "null" {
+		call.Arguments = json.RawMessage("{}")
+	}
+	if call.Arguments[0] != '{' || rawjson.Valid(call.Arguments, v.node.limits.Nesting) != nil {
+		return tool.Failure(`"arguments" must be a JSON object`), nil
+	}
+	result, err := next(ctx, call)
+	if tool.CodeOf(err) == tool.NotFound && v.Find(&call.Caller, tool.Tools, name) == nil {
+		return unknown(), nil
+	}
+	return result, err
+}
+
+type foundTool struct {
+	Name        string `json:"name"`
+	Description string `json:"description,omitempty"`
+}
+
+func (v searchView) find(ctx context.Context, call *tool.Call) tool.Result {
+	var in struct {
+		Query string
+		Limit int
+	}
+	if json.Unmarshal(call.Arguments, &in) != nil || strings.TrimSpace(in.Query) == "" {
+		return tool.Failure(`find_tools needs a "query" in words, and takes a whole number as "limit"`)
+	}
+	found := []foundTool{}
+	for listing := range v.node.findTools(ctx, &call.Caller, in.Query) {
+		if found = append(found, v.summarize(listing)); len(found) == min(cmp.Or(max(in.Limit, 0), 10), 50) {
+			break
+		}
+	}
+	encoded, _ := marshal(map[string][]foundTool{"tools": found}) // strings always encode
+	return tool.Structured(encoded)
+}
+
+func (v searchView) summarize(listing *dispatch.Listing) foundTool {
+	description := v.node.describeTool(listing).Description
+	if short := fmt.Sprintf("%.300s", description); short != description {
+		description = short + "…"
+	}
+	return foundTool{listing.Name, description}
+}
