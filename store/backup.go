@@ -15,12 +15,11 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// sharedPrefixes start the keys that replicas keep in their shared store. All other keys
-// stay in each node's file.
-var sharedPrefixes = []string{"auth/", "invite/", "key/", "peer/", "secret/", "state/", "task/", "token/"}
+// ownPrefixes start the keys that stay in a node's file when it has a shared store.
+var ownPrefixes = []string{"era/", "journal/", "node/"}
 
 func isShared(key string) bool {
-	return slices.ContainsFunc(sharedPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	return !slices.ContainsFunc(ownPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 // Backup writes a store file that holds f's entries at one moment, while f stays in use.

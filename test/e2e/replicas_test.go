@@ -1,0 +1,180 @@
+//go:build outside
+
+package e2e_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// A fleetLoad is what clients did to a fleet, and were told.
+type fleetLoad struct {
+	*fleet
+	t *testing.T
+	// live is how many of the replicas, from the first, the load balancer uses.
+	live   atomic.Int64
+	rounds atomic.Int64
+
+	mu      sync.Mutex
+	sums    map[string]bool   // of the acknowledged increments
+	unknown int               // increments that may have happened
+	tasks   map[string]string // the id of each acknowledged task's run
+	keyed   map[string]bool   // whether a call with each key was answered
+}
+
+// round makes an increment, a task, and one keyed call on two replicas at once.
+func (l *fleetLoad) round(client int, id string) {
+	live := int(l.live.Load())
+	r, other := l.replicas[client%live], l.replicas[(client+1)%live]
+	sum, task := r.call("counter__add", "", ""), r.call("witness__job", "job "+id, "")
+	twin := make(chan replicaReply)
+	go func() { twin <- other.call("witness__call", id, id) }()
+	first, second := r.call("witness__call", id, id), <-twin
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.keyed[id] = first.text() == id || second.text() == id
+	if task.TaskID != "" {
+		l.tasks[task.TaskID] = "job " + id
+	}
+	switch failure := sum.Meta.Failure; {
+	case l.sums[sum.text()]:
+		l.t.Errorf("two increments gave %s", sum.text())
+	case sum.text() != "":
+		l.sums[sum.text()] = true
+		if task.TaskID != "" && l.keyed[id] {
+			l.rounds.Add(1)
+		}
+	case failure == nil || failure.Outcome == tool.Unknown:
+		l.unknown++
+	}
+}
+
+// start runs clients until stop is called.
+func (l *fleetLoad) start(clients int) (stop func()) {
+	var over atomic.Bool
+	var wg sync.WaitGroup
+	for client := range clients {
+		wg.Go(func() {
+			for i := 0; !over.Load(); i++ {
+				l.round(client, fmt.Sprint(client, ".", i))
+				time.Sleep(10 * time.Millisecond) // so that failing at once is not spinning
+			}
+		})
+	}
+	return func() {
+		over.Store(true)
+		wg.Wait()
+	}
+}
+
+// awaitProgress waits for more rounds that wholly succeed.
+func (l *fleetLoad) awaitProgress(when string) {
+	goal := l.rounds.Load() + 150
+	testkit.Eventually(l.t, "progress "+when, func() bool { return l.rounds.Load() >= goal })
+}
+
+func (l *fleetLoad) checkCounter(r replica) {
+	count, _ := strconv.Atoi(r.call("counter__read", "", "").text())
+	l.t.Logf("the counter is %d, after %d acknowledged and %d unknown increments", count, len(l.sums), l.unknown)
+	if count < len(l.sums) || count > len(l.sums)+l.unknown {
+		l.t.Error("the counter is wrong")
+	}
+}
+
+func (l *fleetLoad) checkTasks(r replica) {
+	failed := 0
+	for id, run := range l.tasks {
+		task, runs := r.awaitTask(id), l.witness.runs(run)
+		if task.Status == "failed" {
+			failed++
+		}
+		if runs > 1 || task.Status == "completed" && (runs != 1 || task.Result.text() != run) {
+			l.t.Errorf("%s ran %d times, and ended as %+v", run, runs, task)
+		}
+	}
+	l.t.Logf("%d tasks are all settled, %d of them as failed", len(l.tasks), failed)
+}
+
+func (l *fleetLoad) checkKeyedCalls(r replica) {
+	for id, answered := range l.keyed {
+		again := r.call("witness__call", id, id)
+		if runs := l.witness.runs(id); runs > 1 || answered && again.text() != id {
+			l.t.Errorf("the keyed call %s ran %d times, and now gives %+v", id, runs, again)
+		}
+	}
+	l.t.Logf("%d keyed calls were each sent three times", len(l.keyed))
+}
+
+// startHeldTask returns a task that runs on r until the witness releases it.
+func (f *fleet) startHeldTask(r replica) (id string) {
+	id = r.call("witness__job", heldRun, "").TaskID
+	testkit.Eventually(r.t, "the task to run", func() bool { return f.witness.runs(heldRun) == 1 })
+	return id
+}
+
+func (f *fleet) wantInterrupted(r replica, id string) {
+	r.t.Helper()
+	if task := r.awaitTask(id); task.Status != "failed" || !strings.Contains(task.StatusMessage, "stopped") || f.witness.runs(heldRun) != 1 {
+		r.t.Errorf("the interrupted task ran %d times, and ended as %+v", f.witness.runs(heldRun), task)
+	}
+}
+
+func TestReplicasSurviveTheDeathOfOneAndOfEtcdsLeader(t *testing.T) {
+	f := startFleet(t, 3, 3)
+	load := &fleetLoad{fleet: f, t: t, sums: map[string]bool{}, tasks: map[string]string{}, keyed: map[string]bool{}}
+	load.live.Store(3)
+	held := f.startHeldTask(f.replicas[2])
+	stop := load.start(12)
+	defer stop()
+
+	load.awaitProgress("at first")
+	f.replicas[2].kill()
+	load.live.Store(2)
+	load.awaitProgress("without a replica")
+	leader, err := f.etcd.Leader()
+	if err != nil {
+		t.Fatal(err)
+	}
+	leader.Kill()
+	load.awaitProgress("without etcd's leader")
+	stop()
+
+	load.checkCounter(f.replicas[0])
+	load.checkTasks(f.replicas[1])
+	load.checkKeyedCalls(f.replicas[0])
+	f.wantInterrupted(f.replicas[1], held)
+}
+
+func TestReplicasFenceOneThatWasPaused(t *testing.T) {
+	f := startFleet(t, 2, 1)
+	paused, other := f.replicas[0], f.replicas[1]
+	signal := func(signal syscall.Signal) {
+		if err := paused.cmd.Process.Signal(signal); err != nil {
+			t.Fatal(err)
+		}
+	}
+	held := f.startHeldTask(paused)
+	paused.call("counter__add", "", "") // takes the plugin's lock
+	signal(syscall.SIGSTOP)
+	f.wantInterrupted(other, held)
+	second := other.call("counter__add", "", "").text()
+
+	f.witness.release()
+	signal(syscall.SIGCONT)
+	paused.await("registered again")
+	if third := paused.call("counter__add", "", "").text(); second != "2" || third != "3" {
+		t.Errorf("the sums were %q and %q, want 2 and 3", second, third)
+	}
+	paused.stop() // by now it has tried to store the task's result
+	f.wantInterrupted(other, held)
+}
