@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"net/http"
 
+	"github.com/meshlite/meshlite/plugins/oci"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/store/etcd"
 )
@@ -12,4 +14,9 @@ import (
 func addHooks(cfg *runtime.Config) {
 	cfg.Proxy = http.ProxyFromEnvironment
 	cfg.Store.Connect = etcd.Connect
+	maxSize, log := int64(cfg.Limits.WithDefaults().PluginModule), cfg.Logger
+	cfg.PullPlugin = func(ctx context.Context, reference, cacheDir string) ([]byte, error) {
+		client := oci.Client{CacheDir: cacheDir, MaxSize: maxSize, Credentials: oci.DockerCredentials, Log: log}
+		return client.Pull(ctx, reference)
+	}
 }

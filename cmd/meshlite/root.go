@@ -38,6 +38,7 @@ what it needs for the moment.`,
 		a.checkCommand(),
 		a.connectCommand(),
 		a.schemaCommand(),
+		a.pluginCommand(),
 	)
 	addGroup(root, "Running a node",
 		a.serveCommand(),

@@ -4,7 +4,9 @@
 // module as a layer, and container images that hold a plugin.wasm, as hyper-mcp's do.
 // The runtime does not link it; a program that wants oci:// paths sets
 //
-//	config.PullPlugin = (&oci.Client{CacheDir: dir}).Pull
+//	config.PullPlugin = func(ctx context.Context, reference, cacheDir string) ([]byte, error) {
+//		return (&oci.Client{CacheDir: cacheDir}).Pull(ctx, reference)
+//	}
 package oci
 
 import (
