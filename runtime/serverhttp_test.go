@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -23,98 +22,6 @@ import (
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
-
-// A legacyUpstream is a legacy HTTP server with one tool, whose replies a test writes.
-type legacyUpstream struct {
-	// onCall and onGet replace the usual replies, and refuseProbe the usual HTTP 400.
-	onCall      atomic.Pointer[upstreamReply]
-	onGet       http.HandlerFunc
-	refuseProbe upstreamReply
-
-	session                                      atomic.Int32
-	probes, handshakes, calls, cancels, refusals atomic.Int32
-}
-
-type upstreamReply func(w http.ResponseWriter, r *http.Request, id string)
-
-const upstreamOK = `{"content":[{"type":"text","text":"ok"}]}`
-
-func upstreamResult(id, result string) string {
-	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"result":%s}`, id, result)
-}
-
-func (u *legacyUpstream) replies(reply upstreamReply) { u.onCall.Store(&reply) }
-
-func (u *legacyUpstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var m struct {
-		ID     json.RawMessage
-		Method string
-	}
-	body, _ := io.ReadAll(r.Body)
-	_ = json.Unmarshal(body, &m)
-	id := string(m.ID)
-	w.Header().Set("Content-Type", "application/json")
-	switch {
-	case m.Method == "server/discover":
-		if u.probes.Add(1); u.refuseProbe != nil {
-			u.refuseProbe(w, r, id)
-			return
-		}
-		http.Error(w, "Bad Request", http.StatusBadRequest)
-	case m.Method == "initialize":
-		u.handshakes.Add(1)
-		w.Header().Set("Mcp-Session-Id", fmt.Sprint(u.session.Load()))
-		fmt.Fprint(w, upstreamResult(id, `{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}`))
-	case r.Header.Get("Mcp-Session-Id") != fmt.Sprint(u.session.Load()) || r.Header.Get("Mcp-Protocol-Version") != "2025-11-25":
-		u.refusals.Add(1)
-		http.NotFound(w, r)
-	case r.Method == http.MethodGet && u.onGet != nil:
-		u.onGet(w, r)
-	case r.Method == http.MethodGet:
-		u.refusals.Add(1)
-		w.WriteHeader(http.StatusMethodNotAllowed)
-	case m.Method == "tools/list":
-		fmt.Fprint(w, upstreamResult(id, `{"tools":[{"name":"t","inputSchema":{"type":"object"}}]}`))
-	case m.Method == "tools/call":
-		u.calls.Add(1)
-		if reply := u.onCall.Load(); reply != nil && *reply != nil {
-			(*reply)(w, r, id)
-			return
-		}
-		fmt.Fprint(w, upstreamResult(id, upstreamOK))
-	default:
-		if m.Method == "notifications/cancelled" {
-			u.cancels.Add(1)
-		}
-		w.WriteHeader(http.StatusAccepted)
-	}
-}
-
-func nodeWithUpstream(t *testing.T) (*runtime.Node, *legacyUpstream) {
-	upstream := &legacyUpstream{}
-	return nodeWithServer(t, runtime.Config{}, runtime.Server{URL: serveUpstream(t, upstream).URL}), upstream
-}
-
-// upstreamStream replies with text, a byte at a time, with $ID replaced.
-func upstreamStream(text string) upstreamReply {
-	return func(w http.ResponseWriter, _ *http.Request, id string) {
-		w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
-		for _, b := range []byte(strings.ReplaceAll(text, "$ID", id)) {
-			_, _ = w.Write([]byte{b})
-			w.(http.Flusher).Flush()
-		}
-	}
-}
-
-func upstreamStatus(status int, body string, header ...string) upstreamReply {
-	return func(w http.ResponseWriter, _ *http.Request, id string) {
-		for i := 0; i < len(header); i += 2 {
-			w.Header().Set(header[i], header[i+1])
-		}
-		w.WriteHeader(status)
-		fmt.Fprint(w, strings.ReplaceAll(body, "$ID", id))
-	}
-}
 
 func TestUpstreamEventsInAnyFraming(t *testing.T) {
 	t.Parallel()
@@ -155,6 +62,7 @@ func TestUpstreamFailuresAreNamedAndNotRepeated(t *testing.T) {
 		{upstreamStatus(200, "{", "Content-Length", "10"), tool.Unavailable, tool.Unknown, "cut off"},
 		{upstreamStatus(200, huge), tool.TooLarge, tool.Unknown, "limits.message"},
 		{upstreamStatus(200, "data: "+huge, "Content-Type", "text/event-stream"), tool.TooLarge, tool.Unknown, "limits.message"},
+		{upstreamStatus(401, "bad key"), tool.Denied, tool.NotRun, "401 Unauthorized: bad key; if its headers are right"},
 		{upstreamStatus(403, "not for you"), tool.Denied, tool.NotRun, "403 Forbidden: not for you"},
 		{upstreamStatus(502, "<html><title>No backend</title><body>…", "Content-Type", "text/html"), tool.Unavailable, tool.Unknown, "502 Bad Gateway: No backend ("},
 		{upstreamStatus(503, ""), tool.Unavailable, tool.Unknown, "503"},
@@ -209,6 +117,32 @@ func TestStalledUpstreamTimesOutAndIsToldSo(t *testing.T) {
 		t.Errorf("X-Mesh-Timeout was %d, with %d more attempts", seconds, len(remaining))
 	}
 	testkit.Eventually(t, "the cancellation", func() bool { return upstream.cancels.Load() == 1 })
+}
+
+func TestRestartEndsAnUpstreamsRunningCalls(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	upstream.replies(func(_ http.ResponseWriter, r *http.Request, _ string) {
+		_ = node.Restart(t.Context(), "up")
+		<-r.Context().Done()
+	})
+	_, err := node.Call(t.Context(), "up/t", nil)
+	wantFailure(t, err, tool.Unavailable, tool.Unknown, "was stopped")
+}
+
+func TestModernUpstreamThatRefusesWhatIsOptional(t *testing.T) {
+	t.Parallel()
+	handler := mcp.NewStreamableHTTPHandler(newSDKServer().get, &mcp.StreamableHTTPOptions{Stateless: true})
+	server := serveUpstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if method := r.Header.Get("Mcp-Method"); method == "subscriptions/listen" || method == "prompts/list" {
+			http.NotFound(w, r)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	}))
+	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: server.URL})
+	callText(t, node, "up/zoned", nil)
+	wantServerText(t, strings.Join(sourceStatus(node, "up").Notes, "\n"), "prompts/list", "404")
 }
 
 func TestShortRetryAfterIsWaitedOut(t *testing.T) {

@@ -228,6 +228,19 @@ func TestLoginAgainAddsAMissingScope(t *testing.T) {
 	wantFailure(t, err, tool.NotFound, tool.NotRun, "other")
 }
 
+func TestServerThatNeedsALoginOnlyForCallsStaysUp(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	upstream.replies(upstreamStatus(401, "", "WWW-Authenticate", "Bearer"))
+	_, err := node.Call(t.Context(), "up/t", nil)
+	wantFailure(t, err, tool.Denied, tool.NotRun, "needs a login")
+	testkit.Eventually(t, "a note", func() bool { return strings.Contains(fmt.Sprint(sourceStatus(node, "up").Notes), "meshlite login up") })
+	upstream.replies(nil)
+	if callText(t, node, "up/t", nil); upstream.handshakes.Load() != 1 {
+		t.Errorf("%d handshakes", upstream.handshakes.Load())
+	}
+}
+
 func TestClientCredentialsNeedNoLogin(t *testing.T) {
 	t.Parallel()
 	upstream := newGuardedUpstream(t)

@@ -204,6 +204,23 @@ func TestChildEraIsProbedOnceAndAgainIfWrong(t *testing.T) {
 	wantFailure(t, newNode(t, runtime.Config{}).AddServer(t.Context(), "up", server), tool.Unavailable, tool.NotRun, "server/discover", "no such method")
 }
 
+func TestChildThatIgnoresTheFirstProbeGetsTheSecond(t *testing.T) {
+	t.Parallel()
+	server := scriptedServer(t, "-modern", "-silent")
+	server.StartTimeout = 3 * time.Second
+	node := newNode(t, runtime.Config{Servers: map[string]runtime.Server{"up": server}})
+	testkit.Eventually(t, "its start", func() bool { return sourceStatus(node, "up").State == "ready" })
+}
+
+func TestLegacyServerNeverSeesARequestState(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	_, err := node.Do(t.Context(), tool.Call{Method: tool.CallTool, Name: "up/t", RequestState: "made up"})
+	if refusal, ok := errors.AsType[*tool.RPCError](err); !ok || refusal.Code != tool.RPCInvalidParams || upstream.calls.Load() != 0 {
+		t.Errorf("got %v after %d calls", err, upstream.calls.Load())
+	}
+}
+
 func TestServersOwnTasksPassThrough(t *testing.T) {
 	t.Parallel()
 	const tools = `[{"name":"task","inputSchema":{"type":"object"},"execution":{"taskSupport":"required"}}]`

@@ -40,6 +40,9 @@ func (s *session) serve(ctx context.Context, call *tool.Call) (tool.Result, erro
 
 // prepareLegacy sets up what a modern request carries with it.
 func (s *session) prepareLegacy(ctx context.Context, call *tool.Call) error {
+	if call.RequestState != "" { // a legacy server would ignore it, and run the tool anew
+		return &tool.RPCError{Code: tool.RPCInvalidParams, Message: "the requestState is not one that this server gave out"}
+	}
 	caller := &call.Caller
 	if s.needsWatch(call) {
 		s.watch(ctx)
@@ -68,13 +71,8 @@ func (s *session) prepareLegacy(ctx context.Context, call *tool.Call) error {
 // logsAt reports whether the server already sends all the logs of that level that it will.
 // Its level only ever falls, and each call filters for itself.
 func (s *session) logsAt(level string) bool {
-	if level == "" || tool.LogRank(level) < 0 {
-		return true
-	}
-	if current := s.logLevel.Load(); current != nil {
-		return tool.LogRank(*current) <= tool.LogRank(level)
-	}
-	return !s.terms.Load().offers("logging")
+	rank, current := tool.LogRank(level), s.logLevel.Load()
+	return rank < 0 || current != nil && tool.LogRank(*current) <= rank
 }
 
 // relay sends a call as one request.

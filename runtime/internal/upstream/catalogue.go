@@ -58,7 +58,9 @@ func (s *session) follow(publish func(*tool.Catalogue)) error {
 			}
 			if err != nil {
 				fresh = listing{lists[kind].items, []string{s.src.secrets.scrub(describe(err))}}
-				failed = append(failed, kind)
+				if tool.CodeOf(err) != tool.Protocol { // the server would only say the same again
+					failed = append(failed, kind)
+				}
 			}
 			lists[kind] = fresh
 		}
@@ -120,12 +122,27 @@ func (s *session) catalogue(lists *[4]listing) *tool.Catalogue {
 		*catalogue.List(kind) = lists[kind].items
 		catalogue.Notes = append(catalogue.Notes, lists[kind].notes...)
 	}
+	if note := *s.note.Load(); note != "" {
+		catalogue.Notes = append(catalogue.Notes, note)
+	}
 	return catalogue
+}
+
+// setNote puts a note in the source's status, or with "" takes it away.
+func (s *session) setNote(note string) {
+	if *s.note.Load() != note {
+		s.note.Store(new(note))
+		s.changes.add(tool.Tools)
+	}
 }
 
 // list fetches every page of one list, within the limits on its items and bytes.
 func (s *session) list(kind tool.Kind) (listing, error) {
-	ctx, cancel := context.WithTimeout(s.ctx, s.src.opts.StartTimeout)
+	timeout := s.src.opts.StartTimeout
+	if kind != tool.Tools { // the other three, should they all hang, leave time for the tools to be published
+		timeout /= 4
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, timeout)
 	defer cancel()
 	names, limits := wire.ListOf(kind), s.src.opts.Limits
 	var found listing

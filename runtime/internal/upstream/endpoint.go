@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/base64"
 	"errors"
@@ -126,7 +127,9 @@ func (e *endpoint) dialects() []dialect {
 }
 
 func (e *endpoint) dial(s *session) error {
-	s.link = &httpLink{endpoint: e, s: s, target: e.url}
+	l := &httpLink{endpoint: e, s: s, target: e.url}
+	l.stopped, l.stop = context.WithCancel(context.Background())
+	s.link = l
 	return nil
 }
 

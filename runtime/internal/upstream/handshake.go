@@ -95,6 +95,9 @@ func (s *session) shake(d dialect, timeout time.Duration) error {
 	agreed.settled = true
 	agreed.capabilities, agreed.instructions = rawjson.Get(result, "capabilities"), rawjson.GetString(result, "instructions")
 	s.terms.Store(&agreed)
+	if !agreed.offers("logging") {
+		s.logLevel.Store(new("debug")) // there is no lower level to ask for
+	}
 	return nil
 }
 
@@ -151,7 +154,9 @@ func (r refusals) err() error {
 	for i, err := range r {
 		messages[i] = describe(err)
 	}
-	return tool.Errorf(tool.CodeOf(r[len(r)-1]), tool.NotRun, "%s", strings.Join(messages, "; then "))
+	failure := during("", r[len(r)-1])
+	failure.Message = strings.Join(messages, "; then ")
+	return failure
 }
 
 // eraMemory keeps a server's dialect in the store, beside a digest of which server it was.

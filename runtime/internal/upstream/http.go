@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/upstream/oauth"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -31,6 +32,10 @@ const (
 type httpLink struct {
 	*endpoint
 	s *session
+
+	// stopped ends the requests under way. That is for a source that is stopped, not for a lost session.
+	stopped context.Context
+	stop    context.CancelFunc
 
 	// target is where messages are posted. The old transport's handshake changes it.
 	target *url.URL
@@ -73,6 +78,9 @@ func (l *httpLink) send(ctx context.Context, r *request) error {
 		return tool.Errorf(tool.Overloaded, tool.NotRun, "%w", &wire.Refusal{Code: tool.Overloaded})
 	}
 	defer budget.Release(len(r.body))
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.stopped, cancel)()
 	x := &exchange{method: http.MethodPost, header: l.headerFor(ctx, r), body: r.body, sent: &r.sent}
 	err := l.start(ctx, x, r)
 	if err == nil {
@@ -126,6 +134,9 @@ func (l *httpLink) start(ctx context.Context, x *exchange, r *request) error {
 			return l.broken(ctx, x, err)
 		}
 		if x.response.StatusCode/100 == 2 {
+			if token != "" {
+				l.s.setNote("")
+			}
 			return nil
 		}
 		refusal := l.readRefusal(x)
@@ -134,7 +145,10 @@ func (l *httpLink) start(ctx context.Context, x *exchange, r *request) error {
 			return l.explain(refusal, r)
 		}
 		x.sent.Store(false)
-		if err := l.account.Refused(ctx, token, x.response, renewed); err != nil {
+		switch err := l.account.Refused(ctx, token, x.response, renewed); {
+		case token == "" && errors.Is(err, oauth.ErrNoLogin):
+			return l.anonymous(refusal, r, err)
+		case err != nil:
 			return l.unauthorized(ctx, err)
 		}
 	}
@@ -190,7 +204,10 @@ func (l *httpLink) finish(x *exchange) {
 // close ends a legacy session that the server still knows.
 func (l *httpLink) close(reason error) error {
 	defer l.client.CloseIdleConnections()
-	if l.id.Load() == nil || !errors.Is(reason, errStopped) {
+	if !errors.Is(reason, errStopped) {
+		return reason
+	}
+	if l.stop(); l.id.Load() == nil {
 		return reason
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), drainWait)

@@ -65,6 +65,16 @@ func (l *httpLink) unauthorized(ctx context.Context, err error) *tool.Error {
 	}
 }
 
+// anonymous is the error of a request that was refused for having no token. The session goes on,
+// since the server may serve other requests without one.
+func (l *httpLink) anonymous(refused refusal, r *request, advice error) error {
+	if refused.response.Header["Www-Authenticate"] == nil { // more likely a wrong key than OAuth
+		return tool.Errorf(tool.Denied, tool.NotRun, "%s; if its headers are right, %w", describe(l.explain(refused, r)), advice)
+	}
+	l.s.setNote(advice.Error())
+	return tool.Errorf(tool.Denied, tool.NotRun, "%w", advice)
+}
+
 // A refusal is a response whose status is not a success.
 type refusal struct {
 	*exchange
@@ -98,7 +108,7 @@ func (l *httpLink) explain(refused refusal, r *request) error {
 			failure.Outcome, failure.RetryAfter = tool.NotRun, wait
 			failure.Message += fmt.Sprintf("; it asks for a pause of %s", wait.Round(time.Second))
 		}
-	case r != nil && l.isStale(refused, own, answered):
+	case r != nil && r.isEssential() && l.isStale(refused, own, answered):
 		failure.Cause = errStale
 		l.s.end(failure)
 	case answered && code != tool.Denied:
@@ -130,6 +140,12 @@ func classify(status int) (tool.Code, tool.Outcome) {
 	return tool.Protocol, tool.NotRun
 }
 
+// isEssential reports whether a server has to know the request, so that its refusing it says
+// something about the session.
+func (r *request) isEssential() bool {
+	return r.call != nil && r.hear == nil || r.method == wire.ListOf(tool.Tools).Method || r.method == wire.SetLogLevel
+}
+
 // isStale reports whether a refusal means that the server has forgotten the session, changed its
 // era, or changed the headers that a tool needs.
 func (l *httpLink) isStale(refused refusal, own *tool.RPCError, answered bool) bool {
@@ -139,6 +155,8 @@ func (l *httpLink) isStale(refused refusal, own *tool.RPCError, answered bool) b
 		return false
 	case own != nil && (own.Code == wire.CodeUnsupportedVersion || own.Code == wire.CodeHeaderMismatch):
 		return true
+	case answered && own.Code == tool.RPCMethodNotFound:
+		return false
 	case terms.dialect == modern: // such a server names the request that it refuses
 		return !answered && l.s.src.opts.Era == Auto
 	case status == http.StatusNotFound:

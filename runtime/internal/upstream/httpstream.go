@@ -130,7 +130,7 @@ func (l *httpLink) listen(opened func()) error {
 		return errNoStream
 	}
 	x, err := l.get(l.s.ctx, nil, "")
-	if status, refused := errors.AsType[httpStatus](err); refused && status/100 == 4 && status != http.StatusTooManyRequests {
+	if status, refused := declined(err); refused {
 		if !l.listened {
 			return errNoStream
 		}
@@ -145,6 +145,12 @@ func (l *httpLink) listen(opened func()) error {
 	l.listened = true
 	opened()
 	return l.relayEvents(l.events(x), nil)
+}
+
+// declined reports whether err is an HTTP status that asking again would not change.
+func declined(err error) (httpStatus, bool) {
+	status, _ := errors.AsType[httpStatus](err)
+	return status, status/100 == 4 && status != http.StatusTooManyRequests || status == http.StatusNotImplemented
 }
 
 // openOldStream begins a session of the HTTP+SSE transport, which lasts as long as its stream.

@@ -90,6 +90,8 @@ type session struct {
 	nextID  atomic.Int64
 	skipped atomic.Int64
 	changes changes
+	// note is something for the operator that a call has shown.
+	note atomic.Pointer[string]
 
 	// rootsGiven signals that the server has been told its roots.
 	rootsGiven chan struct{}
@@ -113,6 +115,7 @@ func (src *Source) open(ctx context.Context, g *guest) (*session, error) {
 		questions: map[string]context.CancelFunc{}, subscribers: map[string][]*request{},
 	}
 	s.terms.Store(&terms{})
+	s.note.Store(new(string))
 	s.changes.signal, s.changes.begun = make(chan struct{}, 1), make(chan struct{})
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	if err := src.transport.dial(s); err != nil {

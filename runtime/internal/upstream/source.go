@@ -175,7 +175,9 @@ func describe(err error) string {
 // during says which step failed, and keeps the kind of failure.
 func during(step tool.Method, err error) *tool.Error {
 	if failure, ok := errors.AsType[*tool.Error](err); ok {
-		return &tool.Error{Code: failure.Code, Outcome: tool.NotRun, Message: fmt.Sprintf("%s: %s", step, failure.Message), Cause: failure.Cause}
+		stepped := *failure
+		stepped.Outcome, stepped.Message = tool.NotRun, fmt.Sprintf("%s: %s", step, failure.Message)
+		return &stepped
 	}
 	return tool.Errorf(tool.Protocol, tool.NotRun, "%s: %s", step, err)
 }

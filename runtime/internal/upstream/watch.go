@@ -124,7 +124,8 @@ func (s *session) watchOnce(opened func()) error {
 			opened()
 		}
 	})
-	if _, refused := errors.AsType[*tool.RPCError](err); refused {
+	_, refused := errors.AsType[*tool.RPCError](err)
+	if _, overHTTP := declined(err); refused || overHTTP {
 		return errNoStream
 	}
 	return err

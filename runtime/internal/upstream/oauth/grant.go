@@ -57,14 +57,15 @@ func (a *Account) renew(ctx context.Context, refused *string) (*grant, error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+	good := func(g *grant) bool {
+		return !g.due() && (refused == nil || g.AccessToken != "" && g.AccessToken != *refused)
+	}
 	var g *grant
 	done := make(chan error, 1)
 	go func() {
 		defer func() { <-a.renewing }()
 		var err error
-		if g, err = a.obtain(func(g *grant) bool {
-			return !g.due() && (refused == nil || g.AccessToken != *refused && g.AccessToken != "")
-		}); err == nil {
+		if g, err = a.obtain(good); err == nil {
 			a.grant.Store(g)
 		}
 		done <- err
