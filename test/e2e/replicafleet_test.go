@@ -27,7 +27,7 @@ type fleet struct {
 	witness  *runWitness
 }
 
-func startFleet(t *testing.T, replicas, members int) *fleet {
+func startCluster(t *testing.T, members int) etcdtest.Cluster {
 	cluster, err := etcdtest.Start(t.TempDir(), members)
 	if err == nil {
 		t.Cleanup(cluster.Stop)
@@ -36,6 +36,11 @@ func startFleet(t *testing.T, replicas, members int) *fleet {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return cluster
+}
+
+func startFleet(t *testing.T, replicas, members int) *fleet {
+	cluster := startCluster(t, members)
 	f := &fleet{etcd: cluster, witness: newRunWitness(t)}
 	addresses, _ := json.Marshal(cluster.Addresses())
 	for i := range replicas {

@@ -4,6 +4,8 @@ package e2e_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -177,4 +179,26 @@ func TestReplicasFenceOneThatWasPaused(t *testing.T) {
 	}
 	paused.stop() // by now it has tried to store the task's result
 	f.wantInterrupted(other, held)
+}
+
+func TestReplicasStartFromTheKubernetesConfiguration(t *testing.T) {
+	config, err := os.ReadFile(filepath.Join(testkit.Root(t), "deploy", "kubernetes", "meshlite.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	cluster := startCluster(t, 1)
+	var pods []*site
+	for i := range 2 {
+		pod := newSite(t, string(config))
+		pod.env = []string{
+			fmt.Sprint("POD_NAME=meshlite-", i), "POD_IP=127.0.0.1", "MESH_PORT=0", "VOLUME=" + t.TempDir(), "ETCD_ADDRESS=" + cluster[0].Address,
+		}
+		pod.serve()
+		pods = append(pods, pod)
+	}
+	pods[0].run("token", "create", "ci", "--allow", "**")
+	if tokens := pods[1].run("token", "list"); !strings.Contains(tokens, "ci") {
+		t.Errorf("the other pod has the tokens %q", tokens)
+	}
+	testkit.Eventually(t, "the pods to link", func() bool { return strings.Contains(pods[1].run("peers"), "linked") })
 }
