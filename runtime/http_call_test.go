@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/tool"
@@ -340,4 +341,37 @@ func TestFrontReportsCallsThatAShutdownCuts(t *testing.T) {
 		must(t, node.Shutdown(now))
 		c.next().want(t, "result _meta meshlite/error code", `"unavailable"`)
 	})
+}
+
+func TestFrontGivesTasksOnlyToModernClientsThatDeclareThem(t *testing.T) {
+	everyFrontClient(t, runtime.Config{}, func(t *testing.T, node *runtime.Node, dial func(string) *frontClient) {
+		must(t, node.ConfigureFuncs("t", tool.Settings{Tasks: map[string]tool.TaskMode{"*": tool.TaskOptional}}))
+		addHandler(t, node, "t/job", says("done"))
+		c, plain := dial(`{"extensions":{"io.modelcontextprotocol/tasks":{}}}`), dial("")
+		plain.call("t__job").wantText(t, "done")
+		if !c.modern() {
+			c.call("t__job").wantText(t, "done")
+			c.ask("tasks/get", `{"taskId":"any"}`).want(t, "error code", "-32601")
+			return
+		}
+		handle := c.call("t__job")
+		handle.want(t, "result resultType", `"task"`)
+		params := `{"taskId":` + handle.at("result", "taskId") + `}`
+		plain.ask("tasks/get", params).want(t, "error code", "-32021")
+		c.ask("tasks/get", `{"taskId":"unknown"}`).want(t, "error code", "-32602")
+		testkit.Eventually(t, "the task ends", func() bool { return c.ask("tasks/get", params).at("result", "status") == `"completed"` })
+		frontMessage(c.ask("tasks/get", params).at("result")).wantText(t, "done")
+		c.ask("tasks/cancel", params).want(t, "result resultType", `"complete"`)
+	})
+}
+
+func TestFrontCountsChangesOfRoots(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "t/x", func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		return tool.Text(fmt.Sprint(call.Caller.RootsVersion)), nil
+	})
+	c := dialFrontHTTP(t, frontURL(t, node), frontLegacy, `{"roots":{"listChanged":true}}`)
+	c.call("t__x").wantText(t, "0")
+	c.send(`{"jsonrpc":"2.0","method":"notifications/roots/list_changed"}`)
+	c.call("t__x").wantText(t, "1")
 }

@@ -2,8 +2,10 @@ package runtime_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -44,6 +46,7 @@ func TestFrontElicitationCrossesEras(t *testing.T) {
 	addHandler(t, node, "t/asks", frontAsks)
 	addHandler(t, node, "t/requires", frontRequires("its own"))
 	addHandler(t, node, "t/chained", frontRequires("meshlite-parked-OF-ANOTHER-NODE"))
+	addFrontElicitingServers(t, node)
 	client := mcp.NewClient(&mcp.Implementation{Name: "test", Version: "1"}, &mcp.ClientOptions{
 		ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 			return &mcp.ElicitResult{Action: "accept", Content: map[string]any{"name": r.Params.Message + " Ann"}}, nil
@@ -53,7 +56,7 @@ func TestFrontElicitationCrossesEras(t *testing.T) {
 		for _, transport := range []mcp.Transport{node.Transport(), frontSDKTransport(url, nil)} {
 			session, err := client.Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
 			must(t, err)
-			for _, name := range []string{"t__asks", "t__requires", "t__chained"} {
+			for _, name := range []string{"t__asks", "t__requires", "t__chained", "legacy__ask", "modern__ask"} {
 				result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name})
 				must(t, err)
 				if got := result.Content[0].(*mcp.TextContent).Text; got != "Who? Ann" || session.InitializeResult().ProtocolVersion != version {
@@ -62,6 +65,33 @@ func TestFrontElicitationCrossesEras(t *testing.T) {
 			}
 			must(t, session.Close())
 		}
+	}
+}
+
+// addFrontElicitingServers adds a go-sdk server of each era, with a tool that asks in that era's way.
+func addFrontElicitingServers(t *testing.T, node *runtime.Node) {
+	var question mcp.ElicitParams
+	must(t, json.Unmarshal([]byte(frontQuestion), &question))
+	for _, era := range []string{"legacy", "modern"} {
+		server := mcp.NewServer(&mcp.Implementation{Name: era}, nil)
+		mcp.AddTool(server, &mcp.Tool{Name: "ask"}, func(ctx context.Context, r *mcp.CallToolRequest, _ struct{}) (_ *mcp.CallToolResult, _ any, err error) {
+			answer, answered := r.Params.InputResponses["who"].(*mcp.ElicitResult)
+			if era == "legacy" {
+				if answer, err = r.Session.Elicit(ctx, &question); err != nil {
+					return nil, nil, err
+				}
+			} else if !answered {
+				return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"who": &question}}, nil, nil
+			}
+			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: fmt.Sprint(answer.Content["name"])}}}, nil, nil
+		})
+		upstream := httptest.NewServer(mcp.NewStreamableHTTPHandler(
+			func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: era == "modern"}))
+		t.Cleanup(func() {
+			must(t, node.Close())
+			upstream.Close()
+		})
+		must(t, node.AddServer(t.Context(), era, runtime.Server{URL: upstream.URL, Protocol: era}))
 	}
 }
 

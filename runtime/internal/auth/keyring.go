@@ -47,7 +47,7 @@ func (k *key) principal() Principal {
 // Run keeps the tokens in step with the store until ctx ends. While the store cannot
 // be reached, the tokens that were last read stay in force.
 func (g *Gate) Run(ctx context.Context) {
-	changed := g.store.Watch(ctx, tokenPrefix)
+	changed, closed := g.store.Watch(ctx, tokenPrefix), g.store.Watch(ctx, closedKey)
 	for failing := false; ; {
 		var retry <-chan time.Time
 		err := g.Load(ctx)
@@ -63,6 +63,7 @@ func (g *Gate) Run(ctx context.Context) {
 			return
 		case <-retry:
 		case <-changed:
+		case <-closed:
 		}
 	}
 }
