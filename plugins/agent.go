@@ -1,6 +1,7 @@
 package plugins
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -66,8 +67,7 @@ func questionsOnly(caller *tool.Caller) json.RawMessage {
 }
 
 func isObject(value json.RawMessage) bool {
-	var empty struct{}
-	return json.Unmarshal(value, &empty) == nil && string(value) != "null"
+	return bytes.HasPrefix(bytes.TrimSpace(value), []byte("{")) && json.Valid(value)
 }
 
 // ask releases the state lock first, since an answer can take minutes.

@@ -1,6 +1,7 @@
 package plugins
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -114,8 +115,11 @@ func (p *Plugin) sourceFor(ctx context.Context, m *module) (tool.Source, error) 
 		return nil, err
 	}
 	source.Catalogue = described.catalogue()
-	if stored, err := json.Marshal(source.listing); err == nil {
-		_ = m.files.Write(file, stored) // without it, the next start is only slower
+	var stored bytes.Buffer
+	encoder := json.NewEncoder(&stored)
+	encoder.SetEscapeHTML(false)
+	if encoder.Encode(source.listing) == nil {
+		_ = m.files.Write(file, stored.Bytes()) // without it, the next start is only slower
 	}
 	return source, nil
 }

@@ -3,6 +3,7 @@ package runtime_test
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -255,18 +256,19 @@ func TestTheAgentExampleCombinesTheOthers(t *testing.T) {
 	}
 }
 
+var wasiServer = flag.String("wasi-server", "server", "the folder in plugins/testdata to run as a WASI MCP server: server or sdkserver")
+
 func TestAStdioServerCompiledToWASIIsAPlugin(t *testing.T) {
 	data := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(data, "file"), []byte("content"), 0o600))
 	server := runtime.Plugin{
-		Path: testkit.WASICommand(t, "plugins/testdata/server"), Args: []string{"-v"},
+		Path: testkit.WASICommand(t, "plugins/testdata/"+*wasiServer), Args: []string{"-v"},
 		Config: map[string]string{"COLOUR": "teal"},
 		Secrets: map[string]runtime.Secret{
 			"TOKEN": {Value: "readable"},
 			"BOUND": {Value: "hidden", Host: "example.com", Header: "Key"},
 		},
 		Allow:    runtime.Allow{Paths: map[string]string{"/data": "ro:" + data}},
-		Settings: tool.Settings{StartTimeout: 5 * time.Minute}, // compiling under the race detector is slow
 	}
 	node := newPluginNode(t, runtime.Config{})
 	must(t, node.AddPlugin(t.Context(), "s", server))

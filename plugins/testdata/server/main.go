@@ -1,32 +1,47 @@
-// Server is an ordinary stdio MCP server, which the tests compile to WASI.
+// Server is a small stdio MCP server, which the tests compile to WASI. It answers each request
+// on a goroutine, and so hangs unless the host lets it wait for input without blocking.
 package main
 
 import (
-	"context"
+	"encoding/json"
 	"fmt"
-	"log"
 	"os"
-
-	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
+type request struct {
+	ID     json.RawMessage
+	Method string
+	Params struct{ Name string }
+}
+
 func main() {
-	server := mcp.NewServer(&mcp.Implementation{Name: "server", Version: "1.0.0"}, nil)
-	add := func(name string, answer func() string) {
-		mcp.AddTool(server, &mcp.Tool{Name: name}, func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, any, error) {
-			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: answer()}}}, nil, nil
-		})
+	for input := json.NewDecoder(os.Stdin); ; {
+		var r request
+		if input.Decode(&r) != nil {
+			return
+		}
+		if r.ID != nil {
+			go func() { fmt.Printf(`{"jsonrpc":"2.0","id":%s,"result":%s}`+"\n", r.ID, answer(r)) }()
+		}
 	}
-	add("settings", func() string {
+}
+
+func answer(r request) string {
+	switch r.Method + r.Params.Name {
+	case "initialize":
+		return `{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"server","version":"1.0.0"}}`
+	case "tools/list":
+		const schema = `"inputSchema":{"type":"object"}`
+		return `{"tools":[{"name":"settings",` + schema + `},{"name":"panic",` + schema + `},{"name":"spin",` + schema + `}]}`
+	case "tools/call" + "settings":
 		data, _ := os.ReadFile("/data/file")
-		return fmt.Sprint(os.Args, os.Environ(), string(data))
-	})
-	add("panic", func() string { panic("out of tea") })
-	add("spin", func() string {
+		return fmt.Sprintf(`{"content":[{"type":"text","text":%q}]}`, fmt.Sprint(os.Args, os.Environ(), string(data)))
+	case "tools/call" + "panic":
+		panic("out of tea")
+	case "tools/call" + "spin":
 		for {
 		}
-	})
-	if err := server.Run(context.Background(), &mcp.StdioTransport{}); err != nil {
-		log.Fatal(err)
+	default:
+		return "{}"
 	}
 }
