@@ -10,8 +10,6 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// This file has what lets a plugin act as an agent: calling tools, and asking the client.
-
 func (s *session) checkToolsGrant() error {
 	if s.plugin.spec.Tools == nil {
 		return tool.Errorf(tool.Denied, tool.NotRun, "the plugin may not use other tools: add patterns to its allow.tools")
@@ -81,7 +79,7 @@ func (s *session) ask(method tool.Method, params json.RawMessage) (json.RawMessa
 	switch {
 	case !isObject(params):
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "the params of %.40s are not a JSON object", method)
-	case s.wrote:
+	case s.written > 0:
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "commit the call's writes before asking the client")
 	}
 	if err := s.endTransaction(true); err != nil {

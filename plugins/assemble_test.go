@@ -1,6 +1,7 @@
 package plugins_test
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 )
@@ -49,9 +50,7 @@ func (m tiny) bytes() []byte {
 	if m.manifest == "" {
 		m.manifest = oneTool
 	}
-	if m.imports[0] == "" {
-		m.imports = [2]string{"meshlite_v1", "config"}
-	}
+	imports := cmp.Or(m.imports, [2]string{"meshlite_v1", "config"})
 	if m.tool == nil {
 		m.tool = i32(0)
 	}
@@ -63,7 +62,7 @@ func (m tiny) bytes() []byte {
 		section(1, []byte("\x60\x02\x7f\x7f\x00"), []byte("\x60\x02\x7f\x7f\x01\x7f")),
 		section(2,
 			slices.Concat(sized("meshlite_v1"), sized("write"), []byte{0, 0}),
-			slices.Concat(sized(m.imports[0]), sized(m.imports[1]), []byte{0, 1})),
+			slices.Concat(sized(imports[0]), sized(imports[1]), []byte{0, 1})),
 		section(3, []byte{1}),
 		section(5, []byte{0, 1}),
 		section(7, append(sized("memory"), 2, 0), append(sized("call"), 0, 2)),

@@ -1,6 +1,7 @@
 package plugins_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -161,4 +162,18 @@ func TestAPluginAsksTheClient(t *testing.T) {
 	}
 	_, err := probe.try("ask-user|Name?")
 	wantCode(t, err, tool.Unavailable, "elicitation capability")
+}
+
+// unreachable is a state whose store is down.
+type unreachable struct{}
+
+func (unreachable) Begin(context.Context) (plugins.Transaction, error) {
+	return nil, tool.Errorf(tool.Unavailable, tool.Unknown, "the store is down")
+}
+
+func TestAFailureOfTheStoreFailsTheCallThatIgnoresIt(t *testing.T) {
+	probe := serve(t, newHost(t, plugins.Options{}), plugins.Spec{State: unreachable{}, Allow: plugins.Allow{State: true}})
+	_, err := probe.try("try-get|k", "say|all is well")
+	wantCode(t, err, tool.Unavailable, "the store is down", string(tool.Unknown))
+	probe.want("v", "cache-put|k|v", "cache-get|k")
 }

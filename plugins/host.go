@@ -57,9 +57,10 @@ type Host struct {
 	stop    context.CancelFunc
 	stopped chan struct{}
 
-	mu    sync.Mutex
-	codes map[string]*code // by the module's digest
-	pools map[*pool]struct{}
+	mu     sync.Mutex
+	closed bool
+	codes  map[string]*code // by the module's digest
+	pools  map[*pool]struct{}
 }
 
 // NewHost returns a host, which must be closed.
@@ -95,6 +96,9 @@ func NewHost(options Options) (*Host, error) {
 // Close releases the host, once its plugins have stopped running. It waits briefly for
 // any compilation under way, which cannot be interrupted.
 func (h *Host) Close() error {
+	h.mu.Lock()
+	h.closed = true
+	h.mu.Unlock()
 	h.stop()
 	select {
 	case <-h.stopped:

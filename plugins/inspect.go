@@ -38,7 +38,7 @@ func (h *Host) Inspect(ctx context.Context, spec Spec) (*Inspection, error) {
 	if c.kind == nil {
 		err = found.askServer(ctx, p, m)
 	} else {
-		err = found.askGuest(ctx, &pool{plugin: p, module: m}, c)
+		err = found.askGuest(ctx, newPool(p, m, listing{}), c)
 	}
 	if err != nil {
 		return nil, err

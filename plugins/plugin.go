@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/meshlite/meshlite/plugins/internal/cache"
 	"github.com/meshlite/meshlite/plugins/internal/egress"
@@ -21,8 +20,6 @@ const (
 	maxBody = 16 * tool.MiB
 	// maxCache bounds one plugin's cache.
 	maxCache = 32 * tool.MiB
-	// reloadTime bounds building and starting a new version.
-	reloadTime = 5 * time.Minute
 )
 
 // A Plugin is a [tool.Source]. A call's context is all that bounds its time.
@@ -83,41 +80,6 @@ func (p *Plugin) Stderr() string { return p.output.Tail() }
 
 // ClearCache empties the plugin's cache.
 func (p *Plugin) ClearCache() { p.cache.Clear() }
-
-// Run loads the module and publishes its catalogue, and does so again whenever its file or
-// its Go sources change. If a new version fails to start, the old one goes on serving.
-func (p *Plugin) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
-	defer p.egress.CloseIdle()
-	defer p.cache.Clear()
-	files := newWatcher(ctx, p.spec.Path)
-	current, err := p.start(ctx, ctx)
-	if err != nil {
-		return err
-	}
-	r := &runner{plugin: p, publish: publish}
-	defer r.stop()
-	r.adopt(current)
-
-	var poll <-chan time.Time
-	if len(files.paths) > 0 {
-		ticker := time.NewTicker(p.host.options.WatchInterval)
-		defer ticker.Stop()
-		poll = ticker.C
-	}
-	for {
-		select {
-		case <-r.current.done:
-			return r.current.err
-		case r.catalogue = <-r.current.catalogues:
-			publish(r.catalogue)
-		case <-poll:
-			if files.changed() {
-				files = newWatcher(ctx, p.spec.Path)
-				r.reload(ctx)
-			}
-		}
-	}
-}
 
 // Call serves a call on the current version, which it stays with until it ends.
 func (p *Plugin) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {

@@ -31,10 +31,8 @@ type waiter struct {
 	admitted chan struct{}
 }
 
-// A listing is what a pool must know before its module is compiled, and is stored with the module.
-type listing struct {
-	Catalogue *tool.Catalogue `json:"catalogue"`
-	Single    bool            `json:"single,omitempty"`
+func newPool(p *Plugin, m *module, l listing) *pool {
+	return &pool{plugin: p, module: m, listing: l, changes: newLatest()}
 }
 
 // Run publishes the catalogue and its changes.

@@ -1,7 +1,6 @@
 package plugins
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -37,19 +36,25 @@ const (
 type server struct {
 	tool.Source
 	plugin *Plugin
-	module *module
+	code   *code
 
 	kill    atomic.Pointer[context.CancelCauseFunc] // of the running instance
 	pinging atomic.Bool
 }
 
+// newServer returns a source that must be run, once. The module's code must be ready.
 func newServer(p *Plugin, m *module) (*server, error) {
 	if p.spec.Connect == nil {
 		return nil, errors.New("the module is an MCP server, and the plugin's Spec has no Connect")
 	}
-	s := &server{plugin: p, module: m}
+	s := &server{plugin: p, code: p.host.holdCode(m)}
 	s.Source = p.spec.Connect(s.start)
 	return s, nil
+}
+
+func (s *server) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
+	defer s.code.release()
+	return s.Source.Run(ctx, publish)
 }
 
 // Call checks on the server after an interrupted call. A guest has one thread, so one that
@@ -73,15 +78,9 @@ func (s *server) killIfHung() {
 }
 
 func (s *server) start(ctx context.Context) (Pipes, error) {
-	c := s.plugin.host.holdCode(s.module)
-	if err := c.wait(ctx); err != nil {
-		c.release()
-		return Pipes{}, err
-	}
 	// Only with a real pipe can the guest choose not to block, as one with goroutines must.
 	stdin, in, err := os.Pipe()
 	if err != nil {
-		c.release()
 		return Pipes{}, err
 	}
 	out, stdout := io.Pipe()
@@ -95,10 +94,9 @@ func (s *server) start(ctx context.Context) (Pipes, error) {
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
-		defer c.release()
 		defer stdin.Close()
 		defer kill(nil)
-		exit = s.run(ctx, c, stdin, stdout)
+		exit = s.serve(ctx, stdin, stdout)
 	}()
 	return Pipes{In: in, Out: out, Stop: func() error {
 		defer time.AfterFunc(exitTime, func() { kill(nil) }).Stop()
@@ -107,13 +105,16 @@ func (s *server) start(ctx context.Context) (Pipes, error) {
 	}}, nil
 }
 
-func (s *server) run(ctx context.Context, c *code, stdin *os.File, stdout io.Writer) error {
-	in := newInstance(s.plugin, c)
+func (s *server) serve(ctx context.Context, stdin *os.File, stdout io.Writer) error {
+	in := newInstance(s.plugin, s.code)
 	defer in.close()
 	config := s.withEnvironment(in.config()).
 		WithStdin(stdin).WithStdout(printer{instance: in, to: stdout}).WithStderr(printer{instance: in, to: &in.stderr})
 	err := in.run(&session{ctx: ctx}, func(ctx context.Context) error {
-		return cmp.Or(in.instantiate(ctx, config, "_start"), error(sys.NewExitError(0)))
+		if err := in.instantiate(ctx, config, "_start"); err != nil {
+			return err
+		}
+		return sys.NewExitError(0) // returning from _start is an exit too
 	})
 	// The text alone, since whoever speaks MCP to the server knows the outcome.
 	return errors.New(s.plugin.refusal(err).Message)

@@ -19,8 +19,8 @@ type session struct {
 
 	printed tool.Size
 
-	tx    Transaction // nil until the first state operation
-	wrote bool
+	tx      Transaction // nil until the first state operation
+	written tool.Size   // in tx
 	// stateErr fails the call even if the guest ignores it, and so takes a key for absent.
 	stateErr error
 

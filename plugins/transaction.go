@@ -83,20 +83,27 @@ func (s *session) stateScan(prefix, after string, visit func(key string, value [
 }
 
 func (s *session) statePut(key string, value []byte) error {
-	return s.write(key, func() error { return s.tx.Put(s.ctx, key, value) })
+	return s.write(key, len(value), func() error { return s.tx.Put(s.ctx, key, value) })
 }
 
 func (s *session) stateDelete(key string) error {
-	return s.write(key, func() error { return s.tx.Delete(s.ctx, key) })
+	return s.write(key, 0, func() error { return s.tx.Delete(s.ctx, key) })
 }
 
-func (s *session) write(key string, change func() error) error {
+// write bounds the uncommitted writes, which the host holds in memory for the guest.
+func (s *session) write(key string, valueSize int, change func() error) error {
 	if err := s.beginWith(key); err != nil {
 		return err
 	}
-	err := change()
-	s.wrote = s.wrote || err == nil
-	return s.noting(err)
+	written := s.written + tool.Size(len(key)+valueSize)
+	if limit := s.plugin.spec.Memory; written > limit {
+		return tool.Errorf(tool.TooLarge, tool.NotRun, "a transaction may write as much as the plugin's memory limit, %s: commit in between", limit)
+	}
+	if err := change(); err != nil {
+		return s.noting(err)
+	}
+	s.written = written
+	return nil
 }
 
 func (s *session) stateCommit() error {
@@ -112,7 +119,7 @@ func (s *session) endTransaction(keepWrites bool) error {
 		s.stateErr = cmp.Or[error](s.stateErr, tool.Interrupted(s.ctx, tool.Unknown))
 	}
 	tx := s.tx
-	s.tx, s.wrote = nil, false
+	s.tx, s.written = nil, 0
 	switch {
 	case tx == nil:
 		return s.stateErr

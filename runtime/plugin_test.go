@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,11 +25,16 @@ import (
 // each module is compiled once.
 func newPluginNode(t *testing.T, cfg runtime.Config) *runtime.Node {
 	t.Helper()
+	sharePluginCache(t, &cfg)
+	return newNode(t, cfg)
+}
+
+func sharePluginCache(t *testing.T, cfg *runtime.Config) {
+	t.Helper()
 	cache := filepath.Join(filepath.Dir(probe(t).Path), "runtime-cache")
 	must(t, os.MkdirAll(cache, 0o700))
 	cfg.DataDir, cfg.Limits.PluginDiskCache = t.TempDir(), 256*tool.MiB
 	_ = os.Symlink(cache, filepath.Join(cfg.DataDir, "plugins")) // without it the tests are only slower
-	return newNode(t, cfg)
 }
 
 // probe describes the plugin that runs scripts, with its state and the given tools.
@@ -138,6 +144,16 @@ func TestPluginStateIsOrderedAndBounded(t *testing.T) {
 	wantScript(t, node, "p", "absent\nx", "get|big", "get|small")
 }
 
+func TestAPluginsUncommittedWritesAreBounded(t *testing.T) {
+	small := probe(t)
+	small.Memory = 32 * tool.MiB
+	node := newPluginNode(t, runtime.Config{Plugins: map[string]runtime.Plugin{"p": small}})
+	writes := slices.Repeat([]string{"put|k|x|1000000"}, 20)
+	wantScript(t, node, "p", "", slices.Concat(writes, []string{"commit"}, writes)...)
+	_, err := node.Call(t.Context(), "p/run", probeScript(slices.Concat(writes, writes)...))
+	wantFailure(t, err, tool.TooLarge, tool.Unknown, "commit in between")
+}
+
 func TestNestedPluginCallsNeverDeadlock(t *testing.T) {
 	node := newPluginNode(t, runtime.Config{
 		Plugins: map[string]runtime.Plugin{"a": probe(t, "*/*"), "b": probe(t, "*/*")},
@@ -200,6 +216,18 @@ func TestAPluginCallsGrantedToolsAsItself(t *testing.T) {
 	wantScript(t, node, "p", "[fs/write_file]", "tools")
 	must(t, node.Remove(t.Context(), "p"))
 	testkit.Eventually(t, "the grant to go", func() bool { return len(node.Tools(t.Context(), runtime.As("plugin:p"))) == 0 })
+}
+
+func TestAPluginCallsAToolOnAnotherNode(t *testing.T) {
+	near := newMeshNode(t, "near", func(cfg *runtime.Config) { sharePluginCache(t, cfg) })
+	far := newMeshNode(t, "far")
+	addHandler(t, far.Node, "kit/route", func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		return tool.Text(fmt.Sprint(call.Route.Depth, " ", call.Route.Locked)), nil
+	})
+	near.join(far)
+	near.awaitTool("far/kit/route")
+	must(t, near.AddPlugin(t.Context(), "p", probe(t, "far/kit/*")))
+	wantScript(t, near.Node, "p", "[far/kit/route]\n1 false\n1 true", "tools", "call|far/kit/route", "put|k|v", "call|far/kit/route")
 }
 
 func TestCachedFetchesOverlap(t *testing.T) {

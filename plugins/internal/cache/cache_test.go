@@ -33,9 +33,9 @@ func TestEntriesExpire(t *testing.T) {
 		c := New(tool.MiB, nil)
 		put(t, c, "a", time.Minute)
 		put(t, c, "b", 0)
-		time.Sleep(time.Minute - 1)
+		time.Sleep(time.Minute - time.Nanosecond)
 		wantKeys(t, c, "ab")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		wantKeys(t, c, "b")
 	})
 }
