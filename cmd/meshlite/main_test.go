@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/cobra"
+
+	"github.com/meshlite/meshlite/internal/admin"
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/store"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"meshlite": main}) }
+
+// TestScripts runs testdata/script. $FIXTURE is an MCP server, and a script with no
+// meshlite.json of its own gets one that has it as "fx".
+func TestScripts(t *testing.T) {
+	fixture := testkit.Program(t, "cmd/meshlite/testdata/fixture")
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/script",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("FIXTURE", fixture)
+			env.Setenv("HOME", filepath.Join(env.WorkDir, "home"))
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			if path := filepath.Join(env.WorkDir, defaultConfig); !exists(path) {
+				return os.WriteFile(path, []byte(`{"name": "here", "mcpServers": {"fx": {"command": "${FIXTURE}"}}}`), 0o600)
+			}
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "await": await, "keep": keep},
+	})
+}
+
+// exits STATUS PROGRAM ARGS... runs a program that must end with that status.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	if err := ts.Exec(args[1], args[2:]...); err == nil || err.Error() != "exit status "+args[0] {
+		ts.Fatalf("got %v, want exit status %s", err, args[0])
+	}
+}
+
+// keep NAME sets a variable to the last command's output.
+func keep(ts *testscript.TestScript, _ bool, args []string) {
+	ts.Setenv(args[0], strings.TrimSpace(ts.ReadFile("stdout")))
+}
+
+// await waits for a condition:
+//
+//	await node [DATADIR]
+//	await no-node
+//	await file PATH
+//	await stdout REGEXP PROGRAM ARGS...
+func await(ts *testscript.TestScript, _ bool, args []string) {
+	dataDir := ts.MkAbs(".meshlite/meshlite")
+	done := map[string]func() bool{
+		"node": func() bool {
+			if len(args) > 1 {
+				dataDir = ts.MkAbs(args[1])
+			}
+			_, err := admin.Connect(context.Background(), dataDir)
+			return err == nil
+		},
+		"no-node": func() bool {
+			_, err := store.Check(store.Path(dataDir))
+			return !errors.Is(err, store.ErrInUse)
+		},
+		"file": func() bool { return exists(ts.MkAbs(args[1])) },
+		"stdout": func() bool {
+			return ts.Exec(args[2], args[3:]...) == nil && regexp.MustCompile(args[1]).MatchString(ts.ReadFile("stdout"))
+		},
+	}[args[0]]
+	for deadline := time.Now().Add(testkit.Patience); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			ts.Fatalf("gave up waiting")
+		}
+	}
+}
+
+func eachCommand(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, child := range cmd.Commands() {
+		eachCommand(child, visit)
+	}
+}
+
+var flagWord = regexp.MustCompile(`\s--([a-z][a-z-]*)`)
+
+func TestEachCommandHasAnExampleWithRealFlags(t *testing.T) {
+	root := new(app).rootCommand()
+	eachCommand(root, func(cmd *cobra.Command) {
+		if !strings.Contains(cmd.Example, cmd.CommandPath()) {
+			t.Errorf("%s has no example of itself", cmd.CommandPath())
+		}
+		for line := range strings.Lines(cmd.Example) {
+			last, _, _ := strings.Cut(line[max(strings.LastIndex(line, "meshlite "), 0):], "|")
+			shown, _, _ := root.Find(strings.Fields(last)[1:])
+			for _, flag := range flagWord.FindAllStringSubmatch(last, -1) {
+				if shown.Flag(flag[1]) == nil {
+					t.Errorf("%s has no flag --%s, in: %s", shown.CommandPath(), flag[1], line)
+				}
+			}
+		}
+	})
+}
+
+func TestManualNamesEachCommand(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/cli.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, cmd := range new(app).rootCommand().Commands() {
+		if !strings.Contains(string(manual), "`"+cmd.Name()) {
+			t.Errorf("docs/cli.md does not mention %s", cmd.Name())
+		}
+	}
+}
