@@ -78,7 +78,7 @@ func ReadConfig(path string, lookupEnv func(name string) (string, bool)) (Config
 		cfg.DataDir = defaultDataDir(path)
 	}
 	if err == nil {
-		err = describe(path, cfg.Check())
+		err = file.Locate(cfg.Check())
 	}
 	return cfg, err
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/meshlite/meshlite/internal/configfile"
+	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -136,15 +137,49 @@ func (m *schemaMaker) object(t reflect.Type, strict bool) *jsonschema.Schema {
 	if strict {
 		schema.AdditionalProperties = &jsonschema.Schema{Not: &jsonschema.Schema{}}
 	}
-	for _, field := range configfile.Fields(t) {
+	fields := configfile.Fields(t)
+	for _, field := range fields {
 		key := field.Keys[0]
 		property := m.of(field.Type, strict || field.Strict)
-		doc := m.docsOf(field.Owner).fields[field.Owner.Name()+"."+field.Name]
-		property.Description = regexp.MustCompile(`\b`+field.Name+`\b`).ReplaceAllLiteralString(doc, strconv.Quote(key))
+		if property.Description = inFileTerms(m.docOf(field), fields); property.Description == "" {
+			m.t.Errorf("%v.%s has no doc comment", field.Owner, field.Name)
+		}
 		schema.Properties[key] = property
 		schema.PropertyOrder = append(schema.PropertyOrder, key)
 	}
 	return schema
+}
+
+func (m *schemaMaker) docOf(field configfile.Field) string {
+	owner := field.Owner
+	if owner == reflect.TypeFor[Store]() {
+		owner = reflect.TypeFor[store.Config]()
+	}
+	switch name := owner.Name() + "." + field.Name; name {
+	case "Config.DataDir": // for these two, a file has defaults of its own
+		return "DataDir holds the store and the caches. Empty means .meshlite/NAME beside this file."
+	case "Server.Cwd":
+		return "Cwd is the child's working folder. Empty means this file's folder."
+	default:
+		return m.docsOf(owner).fields[name]
+	}
+}
+
+var goName = regexp.MustCompile(`"[^"]*"|\[[\w.]+\]|(JSON |Limits\.)?\b[A-Z]\w*`)
+
+// inFileTerms puts keys in the place of a comment's Go names.
+func inFileTerms(doc string, fields []configfile.Field) string {
+	return goName.ReplaceAllStringFunc(doc, func(word string) string {
+		if limit, ok := strings.CutPrefix(word, "Limits."); ok {
+			return `"limits.` + strings.ToLower(limit[:1]) + limit[1:] + `"`
+		}
+		for _, field := range fields {
+			if field.Name == word {
+				return strconv.Quote(field.Keys[0])
+			}
+		}
+		return strings.Trim(word, "[]")
+	})
 }
 
 func (m *schemaMaker) docsOf(t reflect.Type) packageDocs {

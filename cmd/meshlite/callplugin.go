@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"log/slog"
 	"maps"
 	"os"
@@ -125,4 +126,12 @@ func (a *app) withPlugin(f pluginFlags, verbose bool, use func(*admin.Client) er
 		return err
 	}
 	return a.useOwn(node, cfg.DataDir, use)
+}
+
+// withGrantAdvice names the flags, since a refusal speaks of the configuration's keys.
+func withGrantAdvice(err error) error {
+	if tool.CodeOf(err) == tool.Denied {
+		return fmt.Errorf("%w\nWith --plugin, the grants are --allow-state, --allow-host, --allow-path and --allow-tool", err)
+	}
+	return err
 }

@@ -14,6 +14,7 @@
 package configfile
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -91,6 +92,33 @@ func (f *File) Members(keys ...string) []hujson.ObjectMember {
 // ProblemAt returns a problem located at a value of this file.
 func (f *File) ProblemAt(value hujson.Value, format string, args ...any) *Problem {
 	return f.problem(value.StartOffset, format, args...)
+}
+
+// Locate gives a place in the file to an error, or to each of several that are joined,
+// if its text starts with a key such as "mesh.listen". Any other gets the file's name.
+func (f *File) Locate(err error) error {
+	if err == nil {
+		return nil
+	}
+	var located []error
+	for _, message := range strings.Split(err.Error(), "\n") {
+		if offset := keyOffset(f.root, message); offset >= 0 {
+			located = append(located, f.problem(offset, "%s", message))
+		} else {
+			located = append(located, fmt.Errorf("%s: %s", f.name, message))
+		}
+	}
+	return errors.Join(located...)
+}
+
+// keyOffset finds the innermost member that the start of text leads to, or gives -1.
+func keyOffset(value hujson.Value, text string) int {
+	for _, m := range members(value) {
+		if rest, ok := strings.CutPrefix(text, Key(m)); ok && strings.IndexAny(rest, ".:[ ") == 0 {
+			return max(m.Name.StartOffset, keyOffset(m.Value, rest[1:]))
+		}
+	}
+	return -1
 }
 
 func (f *File) problem(offset int, format string, args ...any) *Problem {
