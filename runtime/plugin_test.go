@@ -226,7 +226,7 @@ func TestAPluginCallsAToolOnAnotherNode(t *testing.T) {
 	})
 	near.join(far)
 	near.awaitTool("far/kit/route")
-	must(t, near.AddPlugin(t.Context(), "p", probe(t, "far/kit/*")))
+	must(t, near.AddPlugin(t.Context(), "p", probe(t, "far/kit/route")))
 	wantScript(t, near.Node, "p", "[far/kit/route]\n1 false\n1 true", "tools", "call|far/kit/route", "put|k|v", "call|far/kit/route")
 }
 
