@@ -1,0 +1,111 @@
+//go:build outside
+
+// Package plugins_test tests the guest kits, the examples and distribution with real
+// compilers and a real registry. .ci/plugins installs those and runs it.
+package plugins_test
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A shell runs programs in a folder, with additions to the environment.
+type shell struct {
+	t   *testing.T
+	dir string
+	env []string
+}
+
+func newShell(t *testing.T, env ...string) shell {
+	return shell{t, t.TempDir(), append(env, "CARGO_NET_OFFLINE=true", "CFLAGS=-Werror")}
+}
+
+// try returns a program's standard output, trimmed, and its standard error.
+func (s shell) try(program string, args ...string) (stdout, stderr string, err error) {
+	s.t.Helper()
+	if program == "meshlite" {
+		program = testkit.Program(s.t, "cmd/meshlite")
+	}
+	var errors bytes.Buffer
+	cmd := exec.CommandContext(s.t.Context(), program, args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = s.dir, append(os.Environ(), s.env...), &errors
+	out, err := cmd.Output()
+	return strings.TrimSpace(string(out)), errors.String(), err
+}
+
+func (s shell) run(program string, args ...string) string {
+	s.t.Helper()
+	stdout, stderr, err := s.try(program, args...)
+	if err != nil {
+		s.t.Fatalf("%s %q: %v\n%s\n%s", program, args, err, stdout, stderr)
+	}
+	return stdout
+}
+
+// refused runs a meshlite command that must fail, and say why.
+func (s shell) refused(why string, args ...string) {
+	s.t.Helper()
+	if stdout, stderr, err := s.try("meshlite", args...); err == nil || !strings.Contains(stdout+stderr, why) {
+		s.t.Errorf("meshlite %q gave %v, want a failure that says %q:\n%s%s", args, err, why, stdout, stderr)
+	}
+}
+
+func (s shell) write(name, text string) {
+	s.t.Helper()
+	must(s.t, os.MkdirAll(filepath.Dir(filepath.Join(s.dir, name)), 0o700))
+	must(s.t, os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o600))
+}
+
+// build builds a folder of the repository, and returns the module's path.
+func build(t *testing.T, dir string) string {
+	t.Helper()
+	return newShell(t).run("meshlite", "plugin", "build", filepath.Join(testkit.Root(t), dir))
+}
+
+func newNode(t *testing.T, cfg runtime.Config) *runtime.Node {
+	t.Helper()
+	node, err := runtime.New(cfg)
+	must(t, err)
+	t.Cleanup(func() { must(t, node.Close()) })
+	return node
+}
+
+// answer returns the text of a call's result, with "failed: " before it if the tool failed.
+func answer(t *testing.T, node *runtime.Node, address string, args any, options ...runtime.CallOption) string {
+	t.Helper()
+	result, err := node.Call(t.Context(), address, args, options...)
+	if must(t, err); result.IsError {
+		return "failed: " + result.Text()
+	}
+	return result.Text()
+}
+
+func wantText(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func wantWords(t *testing.T, got string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(got, word) {
+			t.Errorf("%.2000q does not say %q", got, word)
+		}
+	}
+}

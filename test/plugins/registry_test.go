@@ -1,0 +1,125 @@
+//go:build outside
+
+package plugins_test
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"oras.land/oras-go/v2"
+	"oras.land/oras-go/v2/registry/remote"
+	"oras.land/oras-go/v2/registry/remote/auth"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+)
+
+// The registry's one user, and the bcrypt hash of the password.
+const (
+	login    = "ada:sesame"
+	htpasswd = "ada:$2b$05$abcdefghijklmnopqrstuuKcS.CYWVYVaLiiCKrrc0A5s3mGesJ9O"
+)
+
+// startRegistry runs Docker's registry on loopback.
+func startRegistry(t *testing.T) (address string, stop func()) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	address = listener.Addr().String()
+	must(t, listener.Close())
+
+	s := newShell(t)
+	s.write("users", htpasswd)
+	s.write("config.yml", fmt.Sprintf(`{version: 0.1, http: {addr: %q}, storage: {filesystem: {rootdirectory: %q}},
+  auth: {htpasswd: {realm: test, path: users}}}`, address, s.dir))
+	cmd := exec.Command("docker-registry", "serve", "config.yml")
+	cmd.Dir = s.dir
+	must(t, cmd.Start())
+	stop = sync.OnceFunc(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	t.Cleanup(stop)
+	testkit.Eventually(t, "the registry's port", func() bool {
+		conn, err := net.Dial("tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	return address, stop
+}
+
+func TestPushThenServeOffline(t *testing.T) {
+	t.Parallel()
+	address, stopRegistry := startRegistry(t)
+	s := newShell(t, "DOCKER_CONFIG=docker")
+	reference := "oci://" + address + "/team/greeter:1.0"
+	s.run("meshlite", "plugin", "new", "greeter", "--lang", "c")
+	module, err := os.ReadFile(filepath.Join(s.dir, s.run("meshlite", "plugin", "build", "greeter")))
+	must(t, err)
+
+	s.refused("docker login "+address, "plugin", "push", "greeter", reference)
+	s.write("docker/config.json", fmt.Sprintf(`{"auths":{%q:{"auth":%q}}}`, address, base64.StdEncoding.EncodeToString([]byte(login))))
+	pinned := s.run("meshlite", "plugin", "push", "greeter", reference)
+	wantWords(t, s.run("meshlite", "plugin", "inspect", pinned), fmt.Sprintf("%x", sha256.Sum256(module)), "Greet someone")
+	s.refused("not found", "plugin", "inspect", reference+"1")
+
+	configure := func(digest [32]byte) {
+		s.write("meshlite.json", fmt.Sprintf(`{"plugins":{"greeter":{"path":%q,"sha256":"%x"}}}`, reference, digest))
+	}
+	configure(sha256.Sum256(nil))
+	s.refused("pinned", "call", "greeter/hello", "name=Ada")
+	configure(sha256.Sum256(module))
+	wantText(t, s.run("meshlite", "call", "greeter/hello", "name=Ada"), "Hello, Ada!")
+	stopRegistry()
+	wantText(t, s.run("meshlite", "call", "greeter/hello", "name=Bob"), "Hello, Bob!")
+}
+
+// hyper-mcp's images are built FROM scratch, with the module as /plugin.wasm.
+func TestPullAContainerImageWithACredentialHelper(t *testing.T) {
+	t.Parallel()
+	address, _ := startRegistry(t)
+	s := newShell(t, "DOCKER_CONFIG=docker")
+	s.env = append(s.env, "PATH="+s.dir+string(os.PathListSeparator)+os.Getenv("PATH"))
+	user, password, _ := strings.Cut(login, ":")
+	s.write("docker/config.json", `{"credsStore":"test"}`)
+	s.write("docker-credential-test", fmt.Sprintf("#!/bin/sh\necho '{\"Username\":%q,\"Secret\":%q}'\n", user, password))
+	must(t, os.Chmod(filepath.Join(s.dir, "docker-credential-test"), 0o700))
+
+	s.run("cp", testkit.Plugin(t, "plugins/testdata/extism/v1"), "plugin.wasm")
+	s.run("tar", "czf", "layer.tgz", "plugin.wasm")
+	layer, err := os.ReadFile(filepath.Join(s.dir, "layer.tgz"))
+	must(t, err)
+	pushImage(t, address+"/hyper/echo", auth.Credential{Username: user, Password: password}, layer)
+
+	reference := "oci://" + address + "/hyper/echo"
+	wantWords(t, s.run("meshlite", "plugin", "inspect", reference), "hyper-mcp-v1")
+	wantWords(t, s.run("meshlite", "call", "--plugin", reference, "echo", `{"n":1}`), `"arguments":{"n":1}`)
+}
+
+// pushImage uploads one layer as "latest", in Docker's formats and behind a list of platforms.
+func pushImage(t *testing.T, name string, credential auth.Credential, layer []byte) {
+	repository, err := remote.NewRepository(name)
+	must(t, err)
+	repository.PlainHTTP = true
+	repository.Client = &auth.Client{Credential: auth.StaticCredential(repository.Reference.Registry, credential)}
+	push := func(mediaType, data string) (members string) {
+		pushed, err := oras.PushBytes(t.Context(), repository, mediaType, []byte(data))
+		must(t, err)
+		return fmt.Sprintf(`"mediaType":%q,"digest":%q,"size":%d`, mediaType, pushed.Digest, pushed.Size)
+	}
+	const (
+		platform     = `{"os":"linux","architecture":"amd64"}`
+		manifestType = "application/vnd.docker.distribution.manifest.v2+json"
+		listType     = "application/vnd.docker.distribution.manifest.list.v2+json"
+	)
+	manifest := push(manifestType, fmt.Sprintf(`{"schemaVersion":2,"mediaType":%q,"config":{%s},"layers":[{%s}]}`, manifestType,
+		push("application/vnd.docker.container.image.v1+json", platform), push("application/vnd.docker.image.rootfs.diff.tar.gzip", string(layer))))
+	list := fmt.Appendf(nil, `{"schemaVersion":2,"mediaType":%q,"manifests":[{%s,"platform":%s}]}`, listType, manifest, platform)
+	_, err = oras.TagBytes(t.Context(), repository, listType, list, "latest")
+	must(t, err)
+}
