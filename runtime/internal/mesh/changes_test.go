@@ -235,7 +235,7 @@ func TestRecordedCatalogueMessages(t *testing.T) {
 	m := mirrorOf(bob, tool.MiB)
 	for i, message := range recorded {
 		unknownRecord := []byte{99, 2, 'h', 'i'}
-		if err := m.read(slices.Concat(unknownRecord, message), hear); err != nil {
+		if err := m.read(t.Context(), slices.Concat(unknownRecord, message), hear); err != nil {
 			t.Fatal(err)
 		}
 		if !maps.EqualFunc(m.routes, states[i], sameRoute) {
@@ -262,7 +262,7 @@ func FuzzMirror(f *testing.F) {
 	f.Fuzz(func(t *testing.T, message []byte) {
 		m := *start
 		m.routes, m.proven = maps.Clone(m.routes), maps.Clone(m.proven)
-		if err := m.read(message, deaf); err != nil && tool.CodeOf(err) != tool.Protocol {
+		if err := m.read(t.Context(), message, deaf); err != nil && tool.CodeOf(err) != tool.Protocol {
 			t.Fatalf("the error has no code: %v", err)
 		}
 		weight := 0

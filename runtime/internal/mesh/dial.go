@@ -67,7 +67,7 @@ func (n *neighbour) dial(c contact) error {
 	if err == nil {
 		m.attach(n.identity, link)
 	} else if n.ctx.Err() == nil && n.link == nil {
-		n.failed(err)
+		n.failed(err, isNews(n.lastErr, err))
 	}
 	return err
 }

@@ -2,17 +2,45 @@ package mesh
 
 import (
 	"bytes"
+	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"fmt"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
 
+	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func openStore(t *testing.T) *store.File {
+	t.Helper()
+	file, err := store.Open(filepath.Join(t.TempDir(), "store.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { file.Close() })
+	return file
+}
+
+func expectError(t *testing.T, err error, code tool.Code, words string) {
+	t.Helper()
+	if tool.CodeOf(err) != code || !strings.Contains(err.Error(), words) {
+		t.Errorf("got %v, want %s with %q", err, code, words)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
 
 // A persona is a node's identity with its private key, both the same in every run.
 type persona struct {
@@ -75,7 +103,7 @@ var deaf = listener{want: func(want) {}, changed: func(map[string]*route) {}, le
 
 func (m *mirror) readAll(messages [][]byte) error {
 	for _, message := range messages {
-		if err := m.read(message, deaf); err != nil {
+		if err := m.read(context.Background(), message, deaf); err != nil {
 			return err
 		}
 	}

@@ -3,12 +3,10 @@ package mesh
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -205,6 +203,20 @@ func TestAPeerThatAnnouncesTooMuchHarmsOnlyItself(t *testing.T) {
 	}
 }
 
+func TestABacklogOfBatchesDoesNotOutliveItsLink(t *testing.T) {
+	host := start(t, alice)
+	link := sneakIn(t, host, mallory)
+	must(t, link.Send(slices.Concat(record(func(d *differ) {
+		d.route("mallory", nil, routeAlong(nil, mallory, alice))
+		for range 100_000 { // over half an hour's worth
+			d.commit(mark{1})
+		}
+	})...)))
+	awaitState(t, host, "mallory", Linked)
+	link.Close()
+	awaitState(t, host, "mallory", Waiting)
+}
+
 func TestAFreedNameGoesToTheNodeThatWaitsForIt(t *testing.T) {
 	host, first, second, old := start(t, alice), start(t, bob, relaying), start(t, carol, relaying), start(t, dave)
 	enlist(t, host, first)
@@ -245,137 +257,4 @@ func TestReplicasLinkWithoutInvitesAndShareRemovals(t *testing.T) {
 
 	a.SetReplicas(set[:1])
 	awaitState(t, a, "bob", "")
-}
-
-// A counted connection takes itself off a count when it is closed.
-type counted struct {
-	net.Conn
-	open   *atomic.Int32
-	closed atomic.Bool
-}
-
-func (c *counted) Close() error {
-	if !c.closed.Swap(true) {
-		c.open.Add(-1)
-	}
-	return c.Conn.Close()
-}
-
-func TestTwoNodesDiallingEachOtherEndWithOneLink(t *testing.T) {
-	for range 10 {
-		var open, dials atomic.Int32
-		both := make(chan struct{})
-		inStep := func(cfg *Config) {
-			cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-				if dials.Add(1) == 2 {
-					close(both)
-				}
-				<-both
-				conn, err := new(net.Dialer).DialContext(ctx, network, address)
-				if err != nil {
-					return nil, err
-				}
-				open.Add(1)
-				return &counted{Conn: conn, open: &open}, nil
-			}
-		}
-		a, b := start(t, alice, inStep), start(t, bob, inStep)
-		set := []Replica{{"alice", alice.Key.public(), a.Address()}, {"bob", bob.Key.public(), b.Address()}}
-		a.SetReplicas(set)
-		b.SetReplicas(set)
-		testkit.Eventually(t, "one link", func() bool {
-			return a.peer("bob").State == Linked && b.peer("alice").State == Linked && open.Load() == 1
-		})
-		expectAnswer(t, a, "bob")
-		expectAnswer(t, b, "alice")
-		if dials.Load() > 4 {
-			t.Errorf("it took %d connections", dials.Load())
-		}
-	}
-}
-
-func TestSilentConnectionsAreBoundedAndKeepNobodyOut(t *testing.T) {
-	const extra = 20
-	host := start(t, alice)
-	var dropped atomic.Int32
-	for range maxStrangers + extra {
-		conn, err := net.Dial("tcp", host.Address())
-		must(t, err)
-		defer conn.Close()
-		go func() {
-			_, _ = io.Copy(io.Discard, conn)
-			dropped.Add(1)
-		}()
-	}
-	enlist(t, host, start(t, bob))
-	host.gate.mu.Lock()
-	if held := len(host.gate.waiting); held > maxStrangers {
-		t.Errorf("%d connections are held", held)
-	}
-	host.gate.mu.Unlock()
-	testkit.Eventually(t, "the oldest to be dropped", func() bool { return dropped.Load() > extra })
-}
-
-func TestGateEvictsFromTheBusiestOrigin(t *testing.T) {
-	var g gate
-	var evicted []int
-	g.enter("peer", func() { t.Error("the lone connection of another origin was evicted") })
-	for i := range maxStrangers + 2 {
-		g.enter("flood", func() { evicted = append(evicted, i) })
-	}
-	if !slices.Equal(evicted, []int{0, 1, 2}) {
-		t.Errorf("evicted %v", evicted)
-	}
-}
-
-func TestAnEndlessUpgradeRequestIsCutOff(t *testing.T) {
-	near, far := net.Pipe()
-	defer near.Close()
-	written := make(chan int)
-	go func() {
-		n, _ := io.WriteString(far, "GET / HTTP/1.1\r\nX: "+strings.Repeat("x", 1<<20))
-		written <- n
-	}()
-	if _, err := upgradeIfHTTP(near); err == nil {
-		t.Error("it was upgraded")
-	}
-	if near.Close(); <-written > maxUpgrade {
-		t.Error("too much of it was read")
-	}
-}
-
-func TestBackoffGrowsWithJitter(t *testing.T) {
-	b := (&Mesh{cfg: Config{ResumeWindow: 30 * time.Second}}).newBackoff()
-	seen := map[time.Duration]bool{}
-	for i := range 20 {
-		pause := b.next(io.EOF)
-		seen[pause] = true
-		if i == 0 && pause > 25*time.Millisecond || i > 8 && pause < 2500*time.Millisecond || pause > 5*time.Second {
-			t.Errorf("pause %d is %s", i, pause)
-		}
-	}
-	if len(seen) < 18 {
-		t.Errorf("only %d pauses differ", len(seen))
-	}
-	for range 3 {
-		b.next(refusal("no"))
-	}
-	if pause := b.next(refusal("no")); pause < refusedDelay/2 {
-		t.Errorf("the pause after refusals is %s", pause)
-	}
-	if pause := b.next(nil); pause > flakyDelay {
-		t.Errorf("the pause after a short-lived link is %s", pause)
-	}
-}
-
-func TestCheckAddress(t *testing.T) {
-	for address, good := range map[string]bool{
-		"hub.example:7701": true, "[::1]:7701": true, "wss://hub.example/mesh": true, "ws://127.0.0.1:80": true,
-		"hub.example": false, ":7701": false, "0.0.0.0:7701": false, "hub:0": false, "hub:99999": false,
-		"https://hub.example": false, "wss://": false, "wss://me:secret@hub.example": false,
-	} {
-		if err := CheckAddress(address); (err == nil) != good || err != nil && strings.Contains(err.Error(), "secret") {
-			t.Errorf("%s: %v", address, err)
-		}
-	}
 }

@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -53,10 +54,11 @@ type listener struct {
 	leave   func()
 }
 
-// read applies one message. After an error the mirror keeps its last committed state.
-func (m *mirror) read(message []byte, hear listener) error {
+// read applies one message, or as much of it as it can before ctx ends.
+// After an error the mirror keeps its last committed state.
+func (m *mirror) read(ctx context.Context, message []byte, hear listener) error {
 	records := reader{rest: message}
-	for records.more() {
+	for records.more() && ctx.Err() == nil {
 		record, body := records.number(), reader{rest: records.bytes()}
 		if records.err != nil {
 			break
@@ -69,7 +71,7 @@ func (m *mirror) read(message []byte, hear listener) error {
 		m.batch = batch{}
 		return tool.Errorf(tool.Protocol, tool.NotRun, "%s announced a bad catalogue: %w", m.neighbour.Name, records.err)
 	}
-	return nil
+	return ctx.Err()
 }
 
 // apply skips records of unknown types, and fields after the known ones.

@@ -142,12 +142,15 @@ func (n *neighbour) run() {
 // serve trades catalogues over a link until it ends, and returns why it did.
 func (n *neighbour) serve(link *mux.Link) error {
 	ctx, cancel := context.WithCancel(n.ctx)
-	var sending sync.WaitGroup
-	defer sending.Wait()
-	defer cancel()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	helpers.Go(func() { // so that a backlog of batches cannot keep a dead link's routes live
+		<-link.Done()
+		cancel()
+	})
 
 	ours, theirs := want{n.mirror.mark, n.mirror.limit}, make(chan want, 1)
-	sending.Go(func() { n.announcer.run(ctx, link, ours, theirs) })
+	helpers.Go(func() { n.announcer.run(ctx, link, ours, theirs) })
 
 	hear := listener{
 		want: func(w want) {
@@ -158,7 +161,7 @@ func (n *neighbour) serve(link *mux.Link) error {
 		},
 		changed: func(routes map[string]*route) {
 			n.learn(routes)
-			_ = n.pace.WaitN(ctx, batchCost(n.mirror.weight)) // if ctx has ended, so will the link
+			_ = n.pace.WaitN(ctx, batchCost(n.mirror.weight)) // read sees for itself that ctx has ended
 		},
 		leave: func() { n.lose(errors.New(reasonStopped)) },
 	}
@@ -166,16 +169,22 @@ func (n *neighbour) serve(link *mux.Link) error {
 	for {
 		message, err := link.Receive()
 		if err == nil {
-			err = n.mirror.read(message, hear)
+			err = n.mirror.read(ctx, message, hear)
 		}
 		if err != nil {
-			link.Close()
-			if tool.CodeOf(err) != tool.Protocol && link.Err() != nil {
-				return link.Err()
-			}
-			return err
+			return endOf(link, err)
 		}
 	}
+}
+
+// endOf ends a link whose reading has failed, and returns the first cause.
+func endOf(link *mux.Link, err error) error {
+	if tool.CodeOf(err) == tool.Protocol {
+		link.Close()
+		return err
+	}
+	<-link.Done() // it has ended, or its peer is being closed and has a goodbye to send
+	return link.Err()
 }
 
 // learn takes in a batch of the neighbour's changes. The first on a link makes its routes live.
@@ -212,7 +221,7 @@ func (n *neighbour) ended(link *mux.Link, cause error) bool {
 	if n.link == link {
 		n.link = nil
 		if n.lost == nil || tool.CodeOf(cause) == tool.Protocol {
-			n.failed(cause)
+			n.failed(cause, n.live || tool.CodeOf(cause) == tool.Protocol && isNews(n.lastErr, cause))
 		}
 	}
 	wasLive := n.live
@@ -221,10 +230,11 @@ func (n *neighbour) ended(link *mux.Link, cause error) bool {
 	return wasLive
 }
 
-// failed notes why the neighbour has no link. It needs Mesh.mu.
-func (n *neighbour) failed(err error) {
+// failed notes why the neighbour has no link, and logs it if it is news. Nodes that
+// have left, and replicas, come and go as a matter of course. It needs Mesh.mu.
+func (n *neighbour) failed(err error, news bool) {
 	expected := n.mesh.cfg.Dispatcher.Draining() || n.terms.replica || n.lost != nil && tool.CodeOf(err) == tool.Unavailable
-	if (n.live || isNews(n.lastErr, err)) && !expected {
+	if news && !expected {
 		n.mesh.cfg.Log.Warn("no link to a peer", "peer", n.Name, "error", err)
 	}
 	n.lastErr = err
