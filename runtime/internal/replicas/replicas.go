@@ -1,5 +1,5 @@
-// Package replicas lets the nodes that share a store find each other, and tell which of
-// them are alive. Each claims a key that names its current boot, its runner.
+// Package replicas lets the nodes that share a store find each other, tell which of them
+// are alive, and pass requests. Each claims a key that names its current boot, its runner.
 package replicas
 
 import (
@@ -37,7 +37,9 @@ type Config struct {
 	// Changed gets the live replicas, this one included, in order of name, whenever they
 	// may have changed. While the store is away it is not called, so the last set stands.
 	Changed func([]Replica)
-	Log     *slog.Logger
+	// Answer serves what other replicas [Ask] of this one. Its context ends if they give up.
+	Answer func(ctx context.Context, request []byte) []byte
+	Log    *slog.Logger
 }
 
 // A Membership keeps a node registered.
@@ -56,7 +58,10 @@ func Join(ctx context.Context, cfg Config) (*Membership, error) {
 	}
 	ctx, m.stop = context.WithCancel(context.Background())
 	m.work.Go(func() { m.stay(ctx, claim) })
-	m.work.Go(func() { m.follow(ctx) })
+	m.work.Go(func() { m.readMail(ctx) })
+	m.work.Go(func() {
+		m.watch(ctx, store.ReplicaPrefix, func(entries []store.Entry) { m.Changed(m.decode(entries)) })
+	})
 	return m, nil
 }
 
@@ -93,22 +98,30 @@ func (m *Membership) stay(ctx context.Context, claim *store.Claim) {
 		m.Log.Warn("this replica's registration has lapsed, so others may settle its tasks")
 		var err error
 		for claim, err = m.register(ctx); err != nil; claim, err = m.register(ctx) {
-			select {
-			case <-ctx.Done():
+			if !pause(ctx) {
 				return
-			case <-time.After(retryPause):
 			}
 		}
 		m.Log.Info("this replica is registered again")
 	}
 }
 
-func (m *Membership) follow(ctx context.Context) {
-	changed := m.Store.Watch(ctx, store.ReplicaPrefix)
+// pause waits between two tries, and reports whether ctx is still alive.
+func pause(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(retryPause):
+	}
+	return ctx.Err() == nil
+}
+
+// watch hands use the entries under prefix, now and after each change, until ctx ends.
+func (m *Membership) watch(ctx context.Context, prefix string, use func([]store.Entry)) {
+	changed := m.Store.Watch(ctx, prefix)
 	for {
 		var retry <-chan time.Time
-		if entries, err := m.Store.Scan(ctx, store.ReplicaPrefix, "", 0); err == nil {
-			m.Changed(m.decode(entries))
+		if entries, err := m.Store.Scan(ctx, prefix, "", 0); err == nil {
+			use(entries)
 		} else {
 			retry = time.After(retryPause)
 		}

@@ -1,6 +1,8 @@
 package replicas_test
 
 import (
+	"bytes"
+	"context"
 	"crypto/ed25519"
 	"log/slog"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime/internal/replicas"
 	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -31,6 +34,7 @@ func join(t *testing.T, shared store.Shared, name, runner string) *member {
 		Runner: runner,
 		Self:   replicas.Replica{Name: name, Key: make([]byte, ed25519.PublicKeySize), Address: runner},
 		Log:    slog.New(slog.DiscardHandler),
+		Answer: func(_ context.Context, request []byte) []byte { return bytes.Repeat(request, 2) },
 		Changed: func(live []replicas.Replica) {
 			var runners []string
 			for _, replica := range live {
@@ -74,4 +78,27 @@ func TestReplicasComeAndGo(t *testing.T) {
 
 	shared.Expire(store.ReplicaPrefix + "a1")
 	testkit.Eventually(t, "a lapsed replica to register again", func() bool { return alive("a1") })
+}
+
+// small is a store with a limit on values, as etcd has.
+type small struct{ store.Shared }
+
+func (s small) Claim(ctx context.Context, key string, value []byte) (*store.Claim, error) {
+	if len(value) > 1000 {
+		return nil, tool.Errorf(tool.TooLarge, tool.NotRun, "request is too large")
+	}
+	return s.Shared.Claim(ctx, key, value)
+}
+
+func TestAsk(t *testing.T) {
+	shared := small{&storetest.Shared{Store: storetest.File(t)}}
+	join(t, shared, "a", "a1")
+	if reply, err := replicas.Ask(t.Context(), shared, "a1", []byte("ab")); string(reply) != "abab" || err != nil {
+		t.Errorf("got %q, %v", reply, err)
+	}
+	if _, err := replicas.Ask(t.Context(), shared, "a1", make([]byte, 600)); tool.CodeOf(err) != tool.TooLarge {
+		t.Errorf("a reply that does not fit: %v", err)
+	}
+	_, err := replicas.Ask(t.Context(), shared, "b1", nil)
+	storetest.WantRefusal(t, err, tool.Unavailable)
 }
