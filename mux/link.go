@@ -20,9 +20,6 @@ import (
 // MaxMessage bounds what [Link.Send] sends.
 const MaxMessage = 64 << 20
 
-// window is how much of one stream may be unread.
-const window = 1 << 20
-
 // Reasons for the end of a link.
 var (
 	// ErrSilent means that nothing was heard for [Config.Silence].
@@ -89,11 +86,10 @@ type Link struct {
 
 func newLink(e *Endpoint, socket *socket, secure *tls.Conn, dialled bool) *Link {
 	maxUnread := max(e.config.Limits.Buffered/16, 8*window)
-	return &Link{
+	l := &Link{
 		config:  &e.config,
 		key:     keyOf(secure.ConnectionState()),
 		dialled: dialled,
-		wire:    newWire(socket, secure, int64(maxUnread)),
 		outbox:  outbox{wake: make(chan struct{}, 1)},
 		ready:   make(chan struct{}),
 		done:    make(chan struct{}),
@@ -102,6 +98,8 @@ func newLink(e *Endpoint, socket *socket, secure *tls.Conn, dialled bool) *Link 
 		born:    time.Now(),
 		streams: map[uint32]*stream{},
 	}
+	l.wire = newWire(socket, secure, int64(maxUnread), l.interrupt)
+	return l
 }
 
 // Key returns the key that the other node proved to hold.
@@ -207,19 +205,24 @@ func (l *Link) end(cause error) {
 }
 
 // cut reports whether the connection is gone, which it is shortly before the link ends.
-func (l *Link) cut() bool { return l.session.IsClosed() || l.wire.cause() != nil }
+func (l *Link) cut() bool { return l.wire.cause() != nil }
 
-// fail ends the link because a stream failed, and reports whether the other side is to
-// blame. If the connection is gone, the control stream's reader ends the link instead:
+// fail ends the link because a stream failed, and returns what the other side did
+// wrong. If the connection is gone, the control stream's reader ends the link instead:
 // it may have a goodbye to read first.
-func (l *Link) fail(err error) (blame error) {
+func (l *Link) fail(err error) error {
 	if l.cut() {
 		return nil
 	}
+	l.end(blame(err))
+	return blame(err)
+}
+
+// blame returns what a stream's error means while the connection lasts.
+func blame(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = violation("a stream ended before its last frame")
+		return violation("a stream ended before its last frame")
 	}
-	l.end(err)
 	return err
 }
 
@@ -235,52 +238,35 @@ func (l *Link) run() {
 	defer close(l.stopped)
 	var parts sync.WaitGroup
 	parts.Go(l.wire.run)
-	parts.Go(func() {
-		err := l.converse(&parts)
-		if l.fail(err) == nil {
-			l.end(l.explain(err))
-		}
-	})
+	parts.Go(func() { l.end(l.explain(l.converse(&parts))) })
 	l.watch()
 	l.peer.detach(l)
-	// yamux closes itself when its read fails. Closing it sooner would set the readers
-	// of all streams spinning until then.
-	<-l.session.CloseChan()
+	<-l.session.CloseChan() // yamux closes itself when its read fails
 	parts.Wait()
 }
 
-// explain replaces yamux's account of a dead connection, a clean EOF, with the real cause.
+// explain returns why the link ends, given the control stream's last error.
 func (l *Link) explain(err error) error {
-	if _, left := errors.AsType[*Goodbye](err); left {
+	_, left := errors.AsType[*Goodbye](err)
+	switch {
+	case left:
 		return err
-	}
-	if l.parting.Load() {
+	case l.parting.Load():
 		return ErrClosed
+	case l.cut():
+		return l.wire.cause()
 	}
-	if cause := l.wire.cause(); cause != nil && !errors.Is(cause, net.ErrClosed) {
-		return cause
-	}
-	<-l.session.CloseChan()
-	if _, cause := l.session.AcceptStream(); cause != nil {
-		return fmt.Errorf("the connection failed: %w", cause)
-	}
-	return err
+	return blame(err)
 }
 
-func (l *Link) startSession() (err error) {
-	config := yamux.DefaultConfig()
-	config.LogOutput = io.Discard
-	config.MaxStreamWindowSize = window
-	// yamux's timers lose replies and mistake a busy link for a dead one. watch does their work.
-	config.EnableKeepAlive = false
-	config.StreamOpenTimeout, config.StreamCloseTimeout = 0, 0
-	config.ConnectionWriteTimeout = 24 * time.Hour
-	if l.dialled {
-		l.session, err = yamux.Client(l.wire, config)
-	} else {
-		l.session, err = yamux.Server(l.wire, config)
+// interrupt ends every wait on a stream, and leaves what has come readable. A goroutine
+// that waits while yamux closes its session spins, and thousands of them keep it from ever finishing.
+func (l *Link) interrupt() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.streams {
+		s.interrupt()
 	}
-	return err
 }
 
 // adopt takes the result of opening or accepting a yamux stream.
@@ -292,6 +278,9 @@ func (l *Link) adopt(inner *yamux.Stream, err error) (*stream, error) {
 	s.frames.from = s
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.cut() { // it may be too late for l.interrupt
+		s.interrupt()
+	}
 	l.streams[inner.StreamID()] = s
 	return s, nil
 }

@@ -101,7 +101,7 @@ func (p *Peer) Attach(l *Link) error {
 	case !l.key.Equal(p.about.Key):
 		err = ErrWrongKey
 	default:
-		err = l.startSession()
+		l.session, err = l.wire.newSession(l.dialled)
 	}
 	if err != nil {
 		l.end(err)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"math"
 	"net"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -201,7 +202,7 @@ func impersonate(t *testing.T, reply []byte) *pair {
 	dialled, far, err := p.handshake(net.Pipe())
 	must(0, err)(t)
 	must(0, p.a.Attach(dialled))(t)
-	must(0, far.startSession())(t)
+	far.session = must(far.wire.newSession(false))(t)
 	t.Cleanup(func() { far.session.Close() })
 	control := must(far.adopt(far.session.AcceptStream()))(t)
 	must(far.session.AcceptStream())(t)
@@ -250,4 +251,30 @@ func TestWhatALaterRevisionAddsIsSkipped(t *testing.T) {
 		frame{kindReply, 1, fieldList(nil).text(200, "new"), []byte("{}")},
 	))
 	call(t.Context(), p.a.Peer, request("{}")).want(t, "{}")
+}
+
+func TestALinkWithThousandsOfWaitingStreamsEndsPromptly(t *testing.T) {
+	for want, ending := range map[string]func(*pair){
+		"closed from the other side": func(p *pair) { p.net.Cut() },
+		"unknown type":               func(p *pair) { writeYamux(p, 0, 9) },
+		"Invalid protocol version":   func(p *pair) { writeYamux(p, 9, 1) },
+	} {
+		t.Run(want, func(t *testing.T) {
+			const count = 8000
+			p := serving(t, echo)
+			l := p.b.Link()
+			for range count {
+				openStream(t, p.a.Link())
+			}
+			testkit.Eventually(t, "the streams to open", func() bool { return l.Stats().Streams == count+2 })
+			ending(p)
+			receive(t, l.stopped)
+			wantEnd(t, l, want)
+			testkit.Eventually(t, "their readers to end", func() bool { return runtime.NumGoroutine() < 100 })
+		})
+	}
+}
+
+func writeYamux(p *pair, version, kind byte) {
+	must(p.a.Link().wire.to.Write([]byte{version, kind, yamuxHeaderSize - 1: 0}))(p.t)
 }

@@ -178,10 +178,10 @@ func (s *Stream) explain(err error) error {
 		return nil
 	case s.closed.Load():
 		return net.ErrClosed
-	case errors.Is(err, yamux.ErrTimeout):
-		return os.ErrDeadlineExceeded
 	case l.cut():
 		return fmt.Errorf("the link that carried the stream ended: %w", l.awaitEnd(err))
+	case errors.Is(err, yamux.ErrTimeout):
+		return os.ErrDeadlineExceeded
 	default:
 		return err
 	}
@@ -233,6 +233,9 @@ func (s *Stream) setDeadline(set func(time.Time) error, t time.Time) error {
 	defer s.deadlines.Unlock()
 	if s.closed.Load() {
 		return net.ErrClosed
+	}
+	if s.inner.link.cut() {
+		return nil // the link's interruption stands
 	}
 	return set(t)
 }

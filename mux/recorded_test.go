@@ -65,8 +65,10 @@ func TestARecordedConversationStillWorks(t *testing.T) {
 	p := unlinkedPair(t, side{}, side{handler: recordedTools(t), onStream: func(s *Stream, _ []byte) { s.Close() }})
 	p.b.epoch = 7
 	near, far := net.Pipe()
+	linked := make(chan *Link, 1)
 	go func() {
 		if link, err := p.b.endpoint.Accept(context.Background(), far, admitAll); err == nil && p.b.Attach(link) == nil {
+			linked <- link
 			if message, err := link.Receive(); err == nil {
 				_ = link.Send(message) // the recording wants it
 			}
@@ -75,11 +77,12 @@ func TestARecordedConversationStillWorks(t *testing.T) {
 	player := newPlayer(t, p.a.endpoint, near)
 	for i, r := range recordings(t) {
 		if stream := player.stream(t, r.stream); r.sent {
-			must(stream.Write(r.bytes))(t)
+			_, _ = stream.Write(r.bytes) // what comes back shows any failure
 		} else if got := readUntimed(t, stream); !bytes.Equal(got, r.bytes) {
 			t.Fatalf("frame %d on %s is\n%x, want\n%x", i+1, r.stream, got, r.bytes)
 		}
 	}
+	wantEnd(t, receive(t, linked), "left: bye")
 }
 
 // readUntimed returns the next frame but for pings, which come when they like.

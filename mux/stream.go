@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"errors"
 	"io"
 	"slices"
 	"sync/atomic"
@@ -26,9 +27,14 @@ type stream struct {
 // Read is the only way that bytes leave a yamux stream, so that the link can count them.
 func (s *stream) Read(p []byte) (int, error) {
 	n, err := s.yamux.Read(p)
+	if n == 0 && errors.Is(err, yamux.ErrTimeout) && s.link.cut() {
+		n, err = s.yamux.Read(p) // the interruption can outrun the last bytes
+	}
 	s.link.wire.consumed(n)
 	return n, err
 }
+
+func (s *stream) interrupt() { _ = s.yamux.SetDeadline(longAgo()) } // it never fails
 
 // read returns the next frame, charged to the peer.
 func (s *stream) read() (arrival, error) {
@@ -89,10 +95,12 @@ func (s *stream) expectProgress() { s.due.Store(s.link.ticks.Load() + patientTic
 
 // finish half-closes the stream, reads it to its end within a bound, and lets go of it.
 func (s *stream) finish() {
-	s.expectProgress()
-	_ = s.yamux.Close() // it never fails
-	if _, err := io.Copy(io.Discard, s); err != nil {
-		s.link.fail(err)
+	if !s.link.cut() {
+		s.expectProgress()
+		_ = s.yamux.Close() // it never fails
+		if _, err := io.Copy(io.Discard, s); err != nil {
+			s.link.fail(err)
+		}
 	}
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()

@@ -1,0 +1,93 @@
+package mux
+
+import (
+	"io"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// A collector joins yamux's writes, two for each frame, into few large ones.
+type collector struct {
+	to   io.Writer
+	wake chan struct{}
+
+	// calls counts the calls under way. With one, nothing is gained by waiting for others.
+	calls atomic.Int32
+
+	mu          sync.Mutex
+	room        sync.Cond
+	buf, spare  []byte
+	bodyDue     bool // buf ends with the header of a frame that has a body
+	flushing    bool
+	stopped     bool
+	writeFailed error
+}
+
+// Write is called by one goroutine only. It hides a failure of the connection, so that
+// yamux goes on to read what the other side sent before it.
+func (c *collector) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.flushing && len(c.buf) >= piece && !c.stopped {
+		c.room.Wait()
+	}
+	if c.stopped {
+		return len(p), nil
+	}
+	c.buf = append(c.buf, p...)
+	c.bodyDue = !c.bodyDue && yamuxBody(p) > 0
+	if c.bodyDue || c.flushing {
+		return len(p), nil
+	}
+	c.flushing = true
+	if c.calls.Load() <= 1 {
+		c.flush()
+	} else {
+		c.wake <- struct{}{}
+	}
+	return len(p), nil
+}
+
+// run flushes on behalf of many calls, until the collector stops.
+func (c *collector) run() {
+	for range c.wake {
+		runtime.Gosched() // lets the other calls add their frames
+		c.mu.Lock()
+		c.flush()
+		c.mu.Unlock()
+	}
+}
+
+// flush empties the buffer. It is called with mu held, and releases it while it writes.
+func (c *collector) flush() {
+	for len(c.buf) > 0 {
+		out := c.buf
+		c.buf = c.spare[:0]
+		c.room.Broadcast()
+		if c.writeFailed == nil {
+			c.mu.Unlock()
+			_, err := c.to.Write(out)
+			c.mu.Lock()
+			c.writeFailed = err
+		}
+		c.spare = out
+	}
+	c.flushing = false
+}
+
+func (c *collector) failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.writeFailed
+}
+
+func (c *collector) stop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.stopped {
+		c.stopped = true
+		close(c.wake)
+		c.room.Broadcast()
+	}
+}
