@@ -30,3 +30,16 @@ need_conda() {
   fi
   PATH=$prefix/bin:$PATH
 }
+
+# unpack_apt PACKAGE: unpacks a Debian package into $tools/PACKAGE. Installing a server would start it on every interface.
+unpack_apt() {
+  [[ -d $tools/$1/usr ]] && return
+  mkdir -p "$tools/$1/lists/partial"
+  (
+    cd "$tools/$1"
+    own=(-qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+    apt-get "${own[@]}" update
+    apt-get "${own[@]}" download "$1"
+    dpkg-deb --extract "$1"_*.deb .
+  )
+}
