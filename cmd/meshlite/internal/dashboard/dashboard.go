@@ -1,0 +1,49 @@
+// Package dashboard serves the page at /ui/ and the API behind it. The page is plain files
+// with no build step. It acts as the node's owner, so its API needs a session.
+package dashboard
+
+import (
+	"embed"
+	"io/fs"
+	"net/http"
+
+	"github.com/meshlite/meshlite/runtime"
+)
+
+//go:embed page/*.html page/*.css page/*.js page/*.svg
+var files embed.FS
+
+// policy lets the page load only its own files, and makes any attempt to turn text into markup fail.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+// A Dashboard is an [http.Handler] for /ui/ and what is below it.
+type Dashboard struct {
+	node     *runtime.Node
+	routes   *http.ServeMux
+	codes    passes
+	sessions passes
+}
+
+// New returns the dashboard of a node.
+func New(node *runtime.Node) *Dashboard {
+	d := &Dashboard{node: node, routes: http.NewServeMux(), codes: passes{lifetime: codeLifetime}, sessions: passes{lifetime: sessionLifetime}}
+	page, _ := fs.Sub(files, "page") // the folder is embedded
+	d.routes.Handle("GET /ui/", http.StripPrefix("/ui", http.FileServerFS(page)))
+	d.routes.HandleFunc("POST /ui/api/session", d.startSession)
+	d.routes.Handle("GET /ui/api/state", signedIn(d, d.state))
+	d.routes.Handle("GET /ui/api/tools", signedIn(d, d.tools))
+	d.routes.Handle("POST /ui/api/call", signedIn(d, d.call))
+	d.routes.Handle("GET /ui/api/tasks", signedIn(d, d.tasks))
+	d.routes.Handle("GET /ui/api/tasks/{id}", signedIn(d, d.task))
+	d.routes.Handle("POST /ui/api/tasks/{id}/cancel", signedIn(d, d.cancelTask))
+	return d
+}
+
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Security-Policy", policy)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	w.Header().Set("Cache-Control", "no-store")
+	d.routes.ServeHTTP(w, r)
+}

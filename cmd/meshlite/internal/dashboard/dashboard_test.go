@@ -1,0 +1,61 @@
+package dashboard
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime"
+)
+
+func request(d *Dashboard, route, secret string) *httptest.ResponseRecorder {
+	method, path, _ := strings.Cut(route, " ")
+	r, w := httptest.NewRequest(method, path, nil), httptest.NewRecorder()
+	r.Header.Set("Authorization", "Bearer "+secret)
+	d.ServeHTTP(w, r)
+	return w
+}
+
+func newCode(d *Dashboard) string { return strings.TrimPrefix(d.SignIn(), "/ui/#code=") }
+
+func TestTheAPINeedsASessionFromAnUnusedCode(t *testing.T) {
+	node, err := runtime.New(runtime.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer node.Close()
+	d := New(node)
+	code := newCode(d)
+	for _, route := range []string{"GET /ui/api/state", "GET /ui/api/tools", "POST /ui/api/call", "GET /ui/api/tasks", "GET /ui/api/tasks/1", "POST /ui/api/tasks/1/cancel"} {
+		for _, secret := range []string{"", code} {
+			if got := request(d, route, secret).Code; got != http.StatusUnauthorized {
+				t.Errorf("%s gave %d with no session", route, got)
+			}
+		}
+	}
+	session := request(d, "POST /ui/api/session", code).Body.String()
+	if got := request(d, "GET /ui/api/state", session).Code; got != http.StatusOK {
+		t.Errorf("a session got %d", got)
+	}
+	for _, secret := range []string{code, session} {
+		if got := request(d, "POST /ui/api/session", secret).Code; got != http.StatusUnauthorized {
+			t.Errorf("a used code, or a session, started another: %d", got)
+		}
+	}
+}
+
+func TestCodesAndSessionsExpire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := New(nil)
+		code, session := newCode(d), request(d, "POST /ui/api/session", newCode(d)).Body.String()
+		time.Sleep(codeLifetime)
+		late := request(d, "POST /ui/api/session", code).Code
+		time.Sleep(sessionLifetime)
+		if ended := request(d, "GET /ui/api/state", session).Code; late != http.StatusUnauthorized || ended != http.StatusUnauthorized {
+			t.Errorf("an old code got %d, and an old session %d", late, ended)
+		}
+	})
+}

@@ -1,0 +1,37 @@
+// Talks to the node. The session lives in this tab alone.
+
+export class SignedOut extends Error {}
+
+/** @type {(path: string, secret: string, init: RequestInit) => Promise<Response>} */
+async function send(path, secret, init) {
+  const response = await fetch(`api/${path}`, { ...init, headers: { Authorization: `Bearer ${secret}` } });
+  if (response.ok) return response;
+  const reason = (await response.text()).trim();
+  throw response.status === 401 ? new SignedOut(reason) : new Error(reason);
+}
+
+/**
+ * Trades the code in a sign-in link, if the address has one, for a session.
+ * @returns {Promise<void>}
+ */
+export async function signIn() {
+  const code = location.hash.match(/^#code=(\w+)$/)?.[1];
+  if (!code) return;
+  history.replaceState(null, "", location.pathname);
+  sessionStorage.setItem("session", await (await send("session", code, { method: "POST" })).text());
+}
+
+/**
+ * @template T
+ * @param {string} path
+ * @param {RequestInit} init
+ * @returns {Promise<T>}
+ */
+export async function api(path, init = { signal: AbortSignal.timeout(15_000) }) {
+  const session = sessionStorage.getItem("session");
+  if (!session) throw new SignedOut("");
+  return (await send(path, session, init)).json();
+}
+
+/** @type {(error: unknown) => Outcome} */
+export const failure = (error) => ({ failed: true, text: error instanceof Error ? error.message : String(error), json: "" });

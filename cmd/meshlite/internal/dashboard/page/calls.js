@@ -1,0 +1,18 @@
+// The latest entries of the journal.
+
+import { address, badge, find, showRows } from "./dom.js";
+import { duration, size } from "./format.js";
+
+/** @type {() => boolean} */
+export const failedOnly = () => /** @type {HTMLInputElement} */ (find("#failed-only")).checked;
+
+/** @type {(calls: CallRecord[]) => void} */
+export function showCalls(calls) {
+  showRows("#calls", calls.toReversed().map((call) => ({
+    key: String(call.sequence),
+    cells: [
+      new Date(call.time).toLocaleTimeString(), call.caller, address(call.address), badge(call.status), duration(call.duration),
+      size(call.requestBytes), size(call.resultBytes), String(call.attempts), call.error ? `${call.error} (${call.outcome})` : "",
+    ],
+  })));
+}

@@ -1,0 +1,49 @@
+// Draws the mesh as this node sees it: itself on the left, and a column for each hop.
+
+import { find, svg, tone } from "./dom.js";
+import { counted } from "./format.js";
+
+/** @typedef {{peer: Peer, children: Branch[], depth: number, row: number}} Branch */
+
+// Past this many rows there is no room for names, and a node's tooltip has to do.
+const mostLabelled = 6;
+
+/** @type {(self: Peer, peers: Peer[]) => void} */
+export function drawMesh(self, peers) {
+  const canvas = find("#mesh");
+  const { width, height } = canvas.getBoundingClientRect();
+  /** @type {Branch[]} */
+  const branches = [self, ...peers].map((peer) => ({ peer, children: [], depth: 0, row: 0 }));
+  const [root] = branches;
+  const byName = new Map(branches.map((branch) => [branch.peer.name, branch]));
+  for (const branch of branches.slice(1)) (byName.get(branch.peer.route?.at(-2) ?? "") ?? root).children.push(branch);
+
+  const rows = place(root, 0, 0);
+  const columns = Math.max(...branches.map((branch) => branch.depth)) + 1;
+  const labelled = rows <= mostLabelled;
+  /** @type {(branch: Branch) => {x: number, y: number}} */
+  const at = ({ depth, row }) => ({ x: (depth + 0.5) * width / columns, y: (row + 0.5) * height / rows - (labelled ? 12 : 0) });
+
+  const lines = branches.flatMap((from) => from.children.map((to) =>
+    svg("line", { class: tone(to.peer.state), x1: at(from).x, y1: at(from).y, x2: at(to).x, y2: at(to).y })));
+  const nodes = branches.map((branch) => {
+    const { x, y } = at(branch);
+    const { name, state, tools } = branch.peer;
+    const radius = branch === root ? 16 : Math.max(2, Math.min(11, height / rows / 5));
+    const labels = labelled || branch === root
+      ? [svg("text", { class: "name", x, y: y + radius + 15 }, name), svg("text", { x, y: y + radius + 28 }, counted(tools, "tool"))]
+      : [];
+    return svg("g", { class: branch === root ? "first" : tone(state) }, svg("title", {}, name), svg("circle", { cx: x, cy: y, r: radius }), ...labels);
+  });
+  canvas.replaceChildren(...lines, ...nodes);
+}
+
+/**
+ * Gives each leaf a row from firstRow on, and centres a branch on its leaves.
+ * @type {(branch: Branch, depth: number, firstRow: number) => number} the next free row
+ */
+function place(branch, depth, firstRow) {
+  const next = Math.max(branch.children.reduce((row, child) => place(child, depth + 1, row), firstRow), firstRow + 1);
+  Object.assign(branch, { depth, row: (firstRow + next - 1) / 2 });
+  return next;
+}

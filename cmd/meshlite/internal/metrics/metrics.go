@@ -1,0 +1,113 @@
+// Package metrics shows a node's counters to Prometheus.
+package metrics
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/meshlite/meshlite/runtime"
+)
+
+// Handler serves the node's metrics, with those of the Go runtime and the process.
+func Handler(node *runtime.Node) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector{node}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, ErrorHandling: promhttp.ContinueOnError})
+}
+
+// A collector reads the node at each scrape, so that calls pay for no second set of counters.
+// No label's value comes from a caller.
+type collector struct{ node *runtime.Node }
+
+// Describe sends nothing, which leaves the collector unchecked: its series come and go with sources.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s := sink(out)
+	counters, status, plugins := c.node.Metrics(), c.node.Status(), c.node.PluginStats()
+	s.calls(counters)
+	s.sources(status)
+	s.peers(c.node)
+	s.gauge("calls_in_flight", "Calls and subscriptions that are running.", float64(status.InFlight), nil)
+	s.gauge("tasks_running", "Unfinished tasks that this node works on.", float64(status.Tasks), nil)
+	s.gauge("buffered_bytes", "Bytes that transports hold for calls.", float64(status.Buffered), nil)
+	s.gauge("plugin_instances", "Plugin instances, running or idle.", float64(plugins.Instances), nil)
+	s.gauge("plugin_memory_bytes", "Memory that plugin instances hold.", float64(plugins.Memory), nil)
+	s.gauge("store_size_bytes", "Size of the node's store file.", float64(counters.StoreSize), nil)
+	s.counter("journal_dropped_total", "Calls that the journal had no room for.", float64(counters.JournalDropped), nil)
+}
+
+type sink chan<- prometheus.Metric
+
+func describe(name, help string, labels prometheus.Labels) *prometheus.Desc {
+	return prometheus.NewDesc("meshlite_"+name, help, nil, labels)
+}
+
+// send drops a series whose labels are not UTF-8, which is all that can be wrong with one.
+func (s sink) send(metric prometheus.Metric, err error) {
+	if err == nil {
+		s <- metric
+	}
+}
+
+func (s sink) gauge(name, help string, value float64, labels prometheus.Labels) {
+	s.send(prometheus.NewConstMetric(describe(name, help, labels), prometheus.GaugeValue, value))
+}
+
+func (s sink) counter(name, help string, value float64, labels prometheus.Labels) {
+	s.send(prometheus.NewConstMetric(describe(name, help, labels), prometheus.CounterValue, value))
+}
+
+func (s sink) calls(m runtime.Metrics) {
+	for _, source := range m.Sources {
+		var count uint64
+		buckets := map[float64]uint64{}
+		for i, n := range source.Latency {
+			if count += n; i < len(m.LatencyBounds) {
+				buckets[m.LatencyBounds[i].Seconds()] = count
+			}
+		}
+		labels := prometheus.Labels{"node": source.Node, "source": source.Source}
+		s.counter("calls_total", "Calls that have ended, by the source that served them.", float64(count), labels)
+		s.send(prometheus.NewConstHistogram(describe("call_duration_seconds", "Time from a call's arrival to its end.", labels), count, source.Time.Seconds(), buckets))
+		for code, n := range source.Calls {
+			if labels["code"] = code; code != "ok" {
+				s.counter("call_errors_total", "Calls that failed, by code.", float64(n), labels)
+			}
+		}
+	}
+}
+
+func (s sink) sources(status runtime.Status) {
+	for _, source := range status.Sources {
+		if source.Node != "" || source.State == "disabled" {
+			continue
+		}
+		labels, up := prometheus.Labels{"source": source.Name}, 0.0
+		if source.State == "ready" {
+			up = 1
+		}
+		s.gauge("source_up", "Whether a local source is ready.", up, labels)
+		s.gauge("source_calls_in_flight", "Calls that are running on a local source, or waiting for it.", float64(source.InFlight), labels)
+		s.counter("source_restarts_total", "Times that a local source was started again.", float64(source.Restarts), labels)
+	}
+}
+
+func (s sink) peers(node *runtime.Node) {
+	peers, err := node.Peers(context.Background())
+	if err != nil {
+		return
+	}
+	states := map[string]float64{"linked": 0, "relayed": 0, "waiting": 0, "down": 0}
+	for _, peer := range peers {
+		states[peer.State]++
+	}
+	s.gauge("links", "Links to peers that are up.", states["linked"], nil)
+	for state, count := range states {
+		s.gauge("peers", "Nodes that this one knows of, by state.", count, prometheus.Labels{"state": state})
+	}
+}
