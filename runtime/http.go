@@ -29,7 +29,8 @@ func (n *Node) startFront() error {
 	if err := n.startAuth(); err != nil {
 		return err
 	}
-	n.front.views = map[string]front.View{"all": newFullView(n.dispatch)}
+	full := newFullView(n.dispatch)
+	n.front.views = map[string]front.View{"all": full, "search": n.newSearchView(full)}
 	n.front.expose.Store(&n.cfg.Expose)
 	n.front.server = front.New(front.Config{
 		View: n.view, Admit: n.front.gate.Admit, Version: moduleVersion(), Limits: n.limits, Budget: n.budget,

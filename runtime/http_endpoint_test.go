@@ -43,6 +43,28 @@ func TestFrontAnswersNoWellBehavedClientWith4xx(t *testing.T) {
 	}
 }
 
+func TestFrontKeepsAnSDKClientThroughErrorsAndCancellations(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "t/hi", says("hi"))
+	waiter := addFrontWaiter(t, node, "t/wait")
+	url := frontURL(t, node)
+	for _, version := range []string{frontLegacy, frontModern} {
+		for _, transport := range []mcp.Transport{node.Transport(), frontSDKTransport(url, nil)} {
+			session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
+			must(t, err)
+			ctx, cancel := context.WithCancel(t.Context())
+			go func() { <-waiter.started; cancel() }()
+			_, cancelled := session.CallTool(ctx, &mcp.CallToolParams{Name: "t__wait"})
+			frontAwait(t, "the cancellation", waiter.ended)
+			_, unknown := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "absent"})
+			if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "t__hi"}); err != nil || cancelled == nil || unknown == nil {
+				t.Errorf("%s, %T: cancelled: %v; unknown: %v; then: %v", version, transport, cancelled, unknown, err)
+			}
+			must(t, session.Close())
+		}
+	}
+}
+
 // frontInProcess makes a legacy request of a handler, with no socket.
 func frontInProcess(handler http.Handler, session, body string) *httptest.ResponseRecorder {
 	r := httptest.NewRequest(http.MethodPost, "http://localhost/mcp", strings.NewReader(body))
@@ -107,7 +129,7 @@ func TestFrontMakesRoomForNewSessions(t *testing.T) {
 	}
 	dialFrontHTTP(t, url, frontLegacy, "")
 	full := frontPost(t, url, listening.hello())
-	if full.last().want(t, "error data meshlite/error code", `"overloaded"`); full.StatusCode != 503 {
+	if full.last().want(t, "error data meshlite/error code", `"overloaded"`); full.StatusCode != http.StatusServiceUnavailable {
 		t.Errorf("status %d with every session in use", full.StatusCode)
 	}
 	listening.wantQuiet()
@@ -179,7 +201,12 @@ func TestFrontRefusesALargeBodyWithoutReadingIt(t *testing.T) {
 
 func TestFrontChoosesAView(t *testing.T) {
 	url := frontURL(t, newNode(t, runtime.Config{}))
-	dialFrontHTTP(t, url+"?expose=all", frontLegacy, "").wantQuiet()
+	for _, version := range []string{frontLegacy, frontModern} {
+		dialFrontHTTP(t, url+"?expose=all", version, "").ask("tools/list", `{}`).want(t, "result tools", `[]`)
+		if list := dialFrontHTTP(t, url+"?expose=search", version, "").ask("tools/list", `{}`); !strings.Contains(string(list), "find_tools") {
+			t.Errorf("the search view lists %s", list)
+		}
+	}
 	dialFrontHTTP(t, url+"?expose=nothing", frontModern, "").ask("tools/list", `{}`).want(t, "error code", "-32600")
 }
 

@@ -47,7 +47,7 @@ func frontHTTP(ctx context.Context, t testing.TB, method, url, body string, pair
 		}
 	}
 	r.Host, r.Close = cmp.Or(r.Header.Get("Host"), r.Host), true
-	response, err := http.DefaultTransport.RoundTrip(r) //nolint:bodyclose // the cleanup does
+	response, err := http.DefaultTransport.RoundTrip(r)
 	if err == nil {
 		t.Cleanup(func() { response.Body.Close() })
 	}
@@ -146,7 +146,7 @@ func newFrontClient(t *testing.T, version, capabilities string) *frontClient {
 func dialFrontHTTP(t *testing.T, url, version, capabilities string, headers ...string) *frontClient {
 	t.Helper()
 	c := newFrontClient(t, version, capabilities)
-	c.url, c.headers = url, append(headers, "Mcp-Protocol-Version", version)
+	c.url, c.headers = url, append([]string{"Mcp-Protocol-Version", version}, headers...)
 	if c.modern() {
 		return c
 	}

@@ -202,3 +202,23 @@ func TestFrontAsksALegacyClient(t *testing.T) {
 		c.next().want(t, "error", `{"code":-1,"message":"not now"}`)
 	}
 }
+
+func TestFrontEndsACallBetweenRoundsWhenTheNodeCloses(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "t/requires", frontRequires("its own"))
+	clients := []*frontClient{
+		dialFrontHTTP(t, frontURL(t, node), frontLegacy, frontCanElicit),
+		dialFrontStream(t, node, frontLegacy, frontCanElicit, runtime.StreamOptions{}),
+	}
+	for _, c := range clients {
+		c.call("t__requires").want(t, "method", `"elicitation/create"`)
+	}
+	must(t, node.Close())
+	for _, c := range clients {
+		reply := c.next()
+		if reply.at("method") == `"notifications/cancelled"` {
+			reply = c.next()
+		}
+		reply.want(t, "result _meta meshlite/error code", `"unavailable"`)
+	}
+}

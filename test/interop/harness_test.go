@@ -151,10 +151,12 @@ func (n *node) await(names ...string) {
 	}
 }
 
-func connect(t *testing.T, url, version string, roots ...*mcp.Root) *mcp.ClientSession {
+func connect(t *testing.T, url, version string, roots ...string) *mcp.ClientSession {
 	t.Helper()
 	client := mcp.NewClient(&mcp.Implementation{Name: "interop", Version: "1"}, nil)
-	client.AddRoots(roots...) //nolint:staticcheck // clients still have roots
+	for _, root := range roots {
+		client.AddRoots(&mcp.Root{URI: "file://" + root}) //nolint:staticcheck // clients still have roots
+	}
 	return open(t, client, &mcp.StreamableClientTransport{Endpoint: url}, version)
 }
 

@@ -28,7 +28,7 @@ func TestClientsRootsReachOnlyTheirOwnChild(t *testing.T) {
 	sessions := map[string]*mcp.ClientSession{}
 	for range 2 {
 		root := t.TempDir()
-		sessions[root] = connect(t, n.url, legacy, &mcp.Root{URI: "file://" + root})
+		sessions[root] = connect(t, n.url, legacy, root)
 	}
 	for range 2 { // the second time, the other client has been there
 		for root, session := range sessions {

@@ -35,10 +35,6 @@ type response struct {
 	finished bool
 }
 
-func (r *response) init(s *Server, w http.ResponseWriter, request *http.Request) {
-	r.server, r.w, r.r = s, w, request
-}
-
 // stream returns the writer of events, or nil if it is too late for them. That ends each
 // entry with a line break, which after an event's own makes the blank line.
 func (r *response) stream() *wire.LineWriter {

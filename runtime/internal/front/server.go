@@ -113,8 +113,8 @@ func (s *Server) Close(ctx context.Context) {
 	s.Drain()
 	s.closing.reach()
 	defer s.aborted.reach()
-	defer s.sessions.close()
 	idle := s.busy.close()
+	s.sessions.close() // a request that waits for an answer can no longer get one
 	select {
 	case <-idle:
 		return
