@@ -168,11 +168,11 @@ func TestHyperMCPLimits(t *testing.T) {
 		code  tool.Code
 		words string
 	}{
-		"allocate|200":                         {tool.Crashed, "memory limit is 48"},
-		"set|a|" + strings.Repeat("x", 1<<20):  {tool.TooLarge, "variables"},
-		"output|" + strings.Repeat("x", 1<<17): {tool.TooLarge, "limits.message"},
-		"output|plain text":                    {tool.Protocol, "not a JSON object"},
-		"http|{":                               {tool.Crashed, "bad JSON"},
+		"allocate|200":                        {tool.Crashed, "memory limit is 48"},
+		"set|a|" + strings.Repeat("x", 1<<20): {tool.TooLarge, "variables"},
+		"output|" + string(tool.Text(strings.Repeat("x", 1<<17)).JSON): {tool.TooLarge, "limits.message"},
+		"output|plain text": {tool.Protocol, "not a JSON object"},
+		"http|{":            {tool.Crashed, "bad JSON"},
 	} {
 		_, err := s.try(step)
 		wantCode(t, err, want.code, want.words)

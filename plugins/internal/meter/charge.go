@@ -18,7 +18,7 @@ func (b *body) weave(locals []byte) []byte {
 		}
 	}
 	out.put(b.code.data[copied:]...)
-	if b.calls { // the guest's last "end" closed the block that enter opened
+	if b.shape.calls > 0 { // the guest's last "end" closed the block that enter opened
 		b.leave(out)
 		out.put(opEnd)
 	}
@@ -28,7 +28,7 @@ func (b *body) weave(locals []byte) []byte {
 // enter writes the start of a function. One that calls others takes its frame from the
 // stack, and runs in a block so that a branch out of the function still gives it back.
 func (b *body) enter(out *writer) {
-	if !b.calls {
+	if b.shape.calls == 0 {
 		if b.regions[0] > callCost {
 			b.charge(out, b.regions[0])
 		}
@@ -45,7 +45,7 @@ func (b *body) enter(out *writer) {
 }
 
 func (b *body) leave(out *writer) {
-	if b.calls {
+	if b.shape.calls > 0 {
 		adjust(out, b.stackGlobal(), opI32Add, b.frameSize())
 	}
 }

@@ -25,7 +25,7 @@ type body struct {
 	marks   []mark
 	regions []int // the cost of each; the first is the function's own
 	blocks  []int // for each open block, the region that its code is in
-	calls   bool
+	shape   shape
 }
 
 // A mark is a place in the copied code where the meter's own goes. That is left until
@@ -56,7 +56,7 @@ func (m *module) readCode(r *reader) {
 		out.sized(code)
 	}
 	for i, typ := range defined {
-		b := body{module: m, signature: m.types[typ], r: &reader{data: r.sized()}}
+		b := body{module: m, signature: m.types[typ], r: &reader{data: r.sized()}, shape: shape{widest: 1}}
 		add(b.rewrite())
 		if err := b.r.finish(); err != nil {
 			r.fail("function %d: %w", m.imported+i, err)
@@ -78,6 +78,7 @@ func (b *body) rewrite() []byte {
 		b.readInstruction()
 		b.regions[region] += b.r.pos - start
 	}
+	b.checkEffort()
 	declared.add()
 	declared.put(1, typeI32) // scratch
 	return b.weave(declared.encode())
@@ -94,9 +95,6 @@ func (b *body) readLocals() (declared vector) {
 			b.r.fail("it has more than %d locals", maxLocals)
 			break
 		}
-	}
-	if b.module.locals += b.locals; b.module.locals > maxModuleLocals {
-		b.r.fail("the module has more than %d locals", maxModuleLocals)
 	}
 	declared.put(b.r.since(start)...)
 	return declared
@@ -118,14 +116,20 @@ func (b *body) readInstruction() {
 		b.blocks = b.blocks[:len(b.blocks)-1]
 		out.put(opEnd)
 	case opReturn:
+		b.shape.branch(0)
 		b.mark(markReturn, 0)
 		out.put(opReturn)
+	case opBr, opBrIf, opBrTable:
+		b.readBranch(opcode)
+		out.put(r.since(start)...)
 	case opCall:
-		b.countCall()
-		out.op(opCall, b.function(r))
+		function := r.index("function", len(b.functions))
+		b.countCall(b.functions[function])
+		out.op(opCall, b.substitute(function))
 	case opCallIndirect:
-		b.countCall()
-		out.op(opCallIndirect, r.index("type", len(b.types)))
+		typ := r.index("type", len(b.types))
+		b.countCall(typ)
+		out.op(opCallIndirect, typ)
 		out.u32(r.u32())
 	case opRefFunc:
 		out.op(opGlobalGet, b.reference(r, b.function(r)))
@@ -141,14 +145,30 @@ func (b *body) readInstruction() {
 	}
 }
 
-func (b *body) countCall() {
-	b.calls = true
+func (b *body) readBranch(opcode byte) {
+	labels := 1
+	if opcode == opBrTable {
+		labels += b.r.count()
+	}
+	for range labels {
+		b.r.u32()
+	}
+	if opcode == opBr {
+		labels = 0 // it needs no block of its own
+	}
+	b.shape.branch(labels)
+}
+
+func (b *body) countCall(typ uint32) {
+	b.shape.calls++
+	b.shape.passed += b.types[typ].width()
 	b.regions[b.region()] += callCost
 }
 
 func (b *body) readBlock(opcode byte) {
 	b.code.put(opcode)
 	b.readBlockType()
+	b.shape.branch(1 + int(opcode-opBlock)) // a loop makes two, and an if three
 	region := b.region()
 	if opcode == opLoop {
 		region = len(b.regions)
@@ -167,7 +187,9 @@ func (b *body) readBlockType() {
 		b.r.unsupported("block type", uint32(first))
 	default:
 		b.r.pos--
-		b.code.signed(int(b.r.index("type", len(b.types))))
+		typ := b.r.index("type", len(b.types))
+		b.shape.widest = max(b.shape.widest, b.types[typ].width())
+		b.code.signed(int(typ))
 	}
 }
 

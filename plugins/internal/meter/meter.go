@@ -8,7 +8,7 @@
 // instance and a call needs no watcher.
 //
 // Rewrite also bounds what wazero's memory limit leaves out: the call stack, tables,
-// function references, and what the decoder allocates on a module's word.
+// function references, and what the decoder and the compiler allocate.
 package meter
 
 import (
@@ -41,9 +41,8 @@ const (
 	maxTableElements = 1 << 20 // in all of a module's tables
 	maxTables        = 100
 	maxGlobals       = 10_000
-	maxSignature     = 1_000   // parameters, and results
-	maxLocals        = 50_000  // in one function
-	maxModuleLocals  = 1 << 23 // in all of them
+	maxSignature     = 1_000  // parameters, and results
+	maxLocals        = 50_000 // in one function
 )
 
 // The functions of [ImportModule].

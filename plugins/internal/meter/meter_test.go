@@ -209,6 +209,9 @@ func TestRefusals(t *testing.T) {
 		"shared or 64-bit limit":            guest{code: one, memories: vec("\x03\x01\x01")}.assemble(),
 		"only the host may use":             guest{code: one, imports: vec(sized(meter.ImportModule) + sized("yield") + "\x00\x01")}.assemble(),
 		"tables hold more than":             run("").withTable(1 << 25).assemble(),
+		"function 0: compiling it would":    guest{code: []string{arg + strings.Repeat(call+"\x00", 5000)}, globals: leb(5000) + strings.Repeat("\x7f\x01"+i32(0)+end, 5000)}.assemble(),
+		"function 1: compiling it would":    guest{code: []string{arg, strings.Repeat(arg+ifVoid+end, 2000) + arg}, locals: vec(leb(40_000) + "\x7f")}.assemble(),
+		"too long to compile":               run(strings.Repeat(block+end, 200_000)).assemble(),
 		"more than 50000 locals":            guest{code: one, locals: vec(leb(1<<31) + "\x7f")}.assemble(),
 		"too soon for a length of 21474836": guest{code: one, data: vec("\x01" + leb(1<<31))}.assemble(),
 	} {

@@ -98,7 +98,9 @@ type module struct {
 	functions []uint32 // the type of each, imports first
 	imported  int      // how many of them are imports
 	globals   int
-	locals    int // in the functions read so far
+
+	// The cost of compiling the functions read so far.
+	effort, blockPairs int64
 
 	// What the rewriter adds.
 	voidType    uint32
@@ -139,7 +141,10 @@ func (m *module) moved(function uint32) uint32 {
 
 // function reads a function's index, and returns that of the function to use for it.
 func (m *module) function(r *reader) uint32 {
-	function := r.index("function", len(m.functions))
+	return m.substitute(r.index("function", len(m.functions)))
+}
+
+func (m *module) substitute(function uint32) uint32 {
 	if guard, ok := slices.BinarySearch(m.wasi, function); ok {
 		return m.refuelFunction() + 1 + uint32(guard)
 	}

@@ -85,12 +85,8 @@ const vectorGaps = "\x9a\xa2\xa5\xa6\xaf\xb0\xb2\xb3\xb4\xbb\xc2\xc5\xc6\xcf\xd0
 func skipOperands(r *reader, opcode byte) {
 	switch opcode {
 	case opUnreachable, opNop, opElse, opDrop, opSelect, opRefIsNull:
-	case opBr, opBrIf, opTableGet, opTableSet:
+	case opTableGet, opTableSet:
 		r.u32()
-	case opBrTable:
-		for range r.count() + 1 {
-			r.u32()
-		}
 	case opTypedSelect:
 		if r.byte() != 1 {
 			r.fail("a select has more than one type")
