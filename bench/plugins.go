@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -82,4 +84,11 @@ func checkGuestReply(got []byte, want string, err error) error {
 		err = fmt.Errorf("the guest gave %.100q, not %.100q", got, want)
 	}
 	return err
+}
+
+// residentBytes counts what Go's own figures miss: guests' code and memory.
+func residentBytes() (int64, error) {
+	debug.FreeOSMemory()
+	self := process{Cmd: &exec.Cmd{Process: &os.Process{Pid: os.Getpid()}}}
+	return self.memory("VmRSS")
 }

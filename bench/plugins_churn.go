@@ -2,9 +2,7 @@ package main
 
 import (
 	"fmt"
-	"os"
 	goruntime "runtime"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -61,7 +59,11 @@ func pluginChurn(b *bench) error {
 			return err
 		}
 		took, heap, stats := time.Since(began), liveBytes(), node.PluginStats()
-		t.row(stage.name, duration(took), residentSize(), byteSize(heap), whole(stats.Compiled), whole(stats.Instances))
+		resident, err := residentBytes()
+		if err != nil {
+			return err
+		}
+		t.row(stage.name, duration(took), byteSize(resident), byteSize(heap), whole(stats.Compiled), whole(stats.Instances))
 	}
 	b.note("The modules differ in a custom section. Each has its own digest, and so its own compilation and cache entry.")
 	return nil
@@ -70,15 +72,4 @@ func pluginChurn(b *bench) error {
 // withCustomSection appends an empty section with a short name.
 func withCustomSection(module []byte, name string) []byte {
 	return slices.Concat(module, []byte{0, byte(1 + len(name)), byte(len(name))}, []byte(name))
-}
-
-// residentSize counts what Go's own figures miss: guests' code and memory. Only Linux tells it.
-func residentSize() string {
-	debug.FreeOSMemory()
-	statm, _ := os.ReadFile("/proc/self/statm")
-	var total, resident int
-	if _, err := fmt.Sscan(string(statm), &total, &resident); err != nil {
-		return "unknown"
-	}
-	return byteSize(resident * os.Getpagesize())
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -61,46 +62,68 @@ func (b *bench) timeLoad(module []byte, cacheDir string) (times loadTimes, err e
 	return times, err
 }
 
-// idleInstances measures what each instance after the first adds, since the first brings the code.
+// idleInstances measures what each instance after the first adds, since the first brings
+// the code. Every one serves enough calls for its heap to reach a steady size.
 func (b *bench) idleInstances(module []byte, cacheDir string) error {
-	const instances = 33
+	const more = 16
+	calls := scaled(b, 10_000, 200)
 	p, err := b.hostPlugin(module, cacheDir)
-	if err == nil {
-		err = p.greet(b.ctx, nil)
-	}
 	if err != nil {
 		return err
 	}
-	linear, heap := p.host.Stats().Memory, liveBytes()
-	calls, ctx := errgroup.WithContext(b.ctx)
-	all := gathering{make(chan struct{}, instances), make(chan struct{})}
-	for range instances {
-		calls.Go(func() error { return p.greet(ctx, all) })
+	var resident, reserved [2]int64
+	for i, instances := range []int{1, 1 + more} {
+		b.progress("using %d instances", instances)
+		for range calls {
+			if err := p.greetTogether(b.ctx, instances); err != nil {
+				return err
+			}
+		}
+		stats := p.host.Stats()
+		if stats.Instances != instances {
+			return fmt.Errorf("%d instances are idle, not %d", stats.Instances, instances)
+		}
+		reserved[i] = int64(stats.Memory)
+		if resident[i], err = residentBytes(); err != nil {
+			return err
+		}
 	}
-	err = b.await("a call in each instance", func() bool { return len(all.arrived) == instances || ctx.Err() != nil })
-	close(all.leave)
-	if err := errors.Join(err, calls.Wait()); err != nil {
-		return err
-	}
-	stats := p.host.Stats()
-	if stats.Instances != instances {
-		return fmt.Errorf("%d instances are idle, not %d", stats.Instances, instances)
-	}
-	eachLinear, eachHeap := int64(stats.Memory-linear)/(instances-1), (liveBytes()-heap)/(instances-1)
-	b.table("An idle instance of it, after a call with JSON arguments", "Guest memory", "Host heap", "In all").
-		row(byteSize(eachLinear), byteSize(eachHeap), byteSize(eachLinear+eachHeap))
-	b.atMost("MB held by an idle Go instance", float64(eachLinear+eachHeap)/1e6, 5)
+	each := (resident[1] - resident[0]) / more
+	b.table(fmt.Sprintf("An idle instance of it, after %s calls with JSON arguments", whole(calls)),
+		"Resident, with the host's part", "Counted against the memory limit").
+		row(byteSize(each), byteSize((reserved[1]-reserved[0])/more))
+	b.atMost("Resident MB of an idle Go instance", float64(each)/1e6, 5)
 	return nil
 }
 
-// A gathering holds each call at its progress report, so that every call needs an instance of its own.
-type gathering struct{ arrived, leave chan struct{} }
-
-func (g gathering) Notify(tool.Method, json.RawMessage) {
-	g.arrived <- struct{}{}
-	<-g.leave
+// greetTogether makes calls that overlap, so that each needs an instance of its own.
+func (p hostedPlugin) greetTogether(ctx context.Context, n int) error {
+	calls, ctx := errgroup.WithContext(ctx)
+	all := &gathering{complete: make(chan struct{}), abandoned: ctx.Done()}
+	all.missing.Store(int32(n))
+	for range n {
+		calls.Go(func() error { return p.greet(ctx, all) })
+	}
+	return calls.Wait()
 }
 
-func (gathering) Ask(context.Context, tool.Method, json.RawMessage) (json.RawMessage, error) {
+// A gathering holds each call at its progress report until all have come.
+type gathering struct {
+	missing   atomic.Int32
+	complete  chan struct{}
+	abandoned <-chan struct{}
+}
+
+func (g *gathering) Notify(tool.Method, json.RawMessage) {
+	if g.missing.Add(-1) == 0 {
+		close(g.complete)
+	}
+	select {
+	case <-g.complete:
+	case <-g.abandoned:
+	}
+}
+
+func (*gathering) Ask(context.Context, tool.Method, json.RawMessage) (json.RawMessage, error) {
 	return nil, errors.ErrUnsupported
 }
