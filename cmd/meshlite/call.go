@@ -161,7 +161,7 @@ func withNearTool(ctx context.Context, client *admin.Client, name string, err er
 	if !ok || failure.Code != tool.NotFound {
 		return err
 	}
-	if tools, err := admin.Tools.Do(ctx, client, ""); err == nil {
+	if tools, err := admin.Tools.Do(ctx, client, admin.ToolsRequest{}); err == nil {
 		if _, listed := findTool(tools, name); !listed {
 			failure.Message += nearTool(name, tools)
 		}

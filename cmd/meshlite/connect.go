@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -60,8 +61,11 @@ func (a *app) connect(name string, overHTTP bool) error {
 }
 
 func endpoint(cfg runtime.ConfigFile) string {
-	if cfg.PublicURL != "" {
-		return strings.TrimSuffix(strings.TrimSuffix(cfg.PublicURL, "/"), "/mcp") + "/mcp"
+	if public, err := url.Parse(cfg.PublicURL); err == nil && cfg.PublicURL != "" {
+		if strings.Trim(public.Path, "/") == "" {
+			public.Path = "/mcp"
+		}
+		return public.String()
 	}
 	scheme, address := "http", hostPort(cmp.Or(cfg.Listen, defaultListen))
 	if cfg.TLS.Cert != "" {

@@ -80,6 +80,7 @@ func (s *service) start(ctx context.Context) (err error) {
 	}
 	s.log = newLogger(logTo, s.cfg.Log, &s.level)
 	s.cfg.Logger = s.log
+	addHooks(&s.cfg.Config) // again, so that they log
 	s.warnAbout(s.cfg)
 
 	other, err := s.app.reach(ctx, s.cfg.DataDir, passing, func() (err error) {

@@ -17,9 +17,9 @@ import (
 )
 
 type toolsFlags struct {
-	explain  admin.CallRequest
-	identity string
-	json     bool
+	explain admin.CallRequest
+	list    admin.ToolsRequest
+	json    bool
 }
 
 func (a *app) toolsCommand() *cobra.Command {
@@ -30,7 +30,7 @@ func (a *app) toolsCommand() *cobra.Command {
 		Long: `List the tools whose addresses fit a pattern, in which * matches within one part and
 ** across parts. The name of a source or a node lists its tools, and the address of one
 tool describes its arguments.`,
-		Example:           "meshlite tools\nmeshlite tools notes/add\nmeshlite tools --as token:ci\nmeshlite tools --explain gpu/render --tag +near",
+		Example:           "meshlite tools\nmeshlite tools notes/add\nmeshlite tools --search 'read a file' --as token:ci\nmeshlite tools --explain gpu/render --tag +near",
 		Args:              takes(0, 1),
 		ValidArgsFunction: a.completeAddress,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -44,10 +44,12 @@ tool describes its arguments.`,
 		},
 	}
 	cmd.Flags().StringVar(&f.explain.Name, "explain", "", "show which source would serve this `address`, and why")
-	cmd.Flags().StringVar(&f.identity, "as", "", "list what this `identity` may use, such as token:ci or local")
+	cmd.Flags().StringVar(&f.list.Search, "search", "", "list the tools that best fit these `words`, the best first")
+	cmd.Flags().StringVar((*string)(&f.list.As), "as", "", "list what this `identity` may use, such as token:ci or local")
 	selectorFlags(cmd, &f.explain.Select)
 	jsonFlag(cmd, &f.json)
 	cmd.MarkFlagsMutuallyExclusive("explain", "as")
+	cmd.MarkFlagsMutuallyExclusive("explain", "search")
 	_ = cmd.RegisterFlagCompletionFunc("explain", a.completeAddress)
 	return cmd
 }
@@ -72,7 +74,7 @@ func (a *app) listTools(ctx context.Context, client *admin.Client, pattern strin
 	if _, err := a.settledStatus(ctx, client); err != nil {
 		return err
 	}
-	all, err := admin.Tools.Do(ctx, client, tool.Identity(f.identity))
+	all, err := admin.Tools.Do(ctx, client, f.list)
 	if err != nil {
 		return err
 	}

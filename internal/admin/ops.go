@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -40,12 +41,24 @@ var Restart = define("restart", func(ctx context.Context, s *session, name strin
 	return None{}, s.node.Restart(ctx, name)
 })
 
-// Tools lists the tools that an identity may use. The empty identity is the owner.
-var Tools = define("tools", func(ctx context.Context, s *session, as tool.Identity) ([]runtime.Tool, error) {
-	if as == "" {
-		as = tool.Program
+// A ToolsRequest asks for a list of tools. The zero value asks for all.
+type ToolsRequest struct {
+	// As leaves only the tools that this identity may use.
+	As tool.Identity `json:"as,omitempty"`
+	// Search leaves only those that best fit these words, the best first.
+	Search string `json:"search,omitempty"`
+}
+
+// searchResults is how many tools a search gives at the most.
+const searchResults = 20
+
+// Tools lists tools.
+var Tools = define("tools", func(ctx context.Context, s *session, r ToolsRequest) ([]runtime.Tool, error) {
+	as := runtime.As(cmp.Or(r.As, tool.Program))
+	if r.Search != "" {
+		return s.node.Search(ctx, r.Search, searchResults, as), nil
 	}
-	return s.node.Tools(ctx, runtime.As(as)), nil
+	return s.node.Tools(ctx, as), nil
 })
 
 // Explain ranks the sources that could serve a call.
