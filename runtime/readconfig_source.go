@@ -25,6 +25,7 @@ type fileServer struct {
 
 func (s fileServer) resolve(file *configfile.File) Server {
 	server := s.Server
+	server.Command, server.URL = strings.TrimSpace(server.Command), strings.TrimSpace(server.URL)
 	if s.EnvFile != "" {
 		if env, err := configfile.ReadEnv(s.EnvFile); err == nil {
 			maps.Copy(env, server.Env)

@@ -47,7 +47,7 @@ func TestReadConfigTakesOtherClientsFiles(t *testing.T) {
 		{"Cursor", ".cursor/mcp.json", `{"mcpServers": {"s": {"type": "streamable-http", "url": "https://h/mcp", "headers": {"Authorization": "Bearer ${env:TOKEN}"}}}}`, web, 0},
 		{"VS Code", ".vscode/mcp.json", `{"inputs": [{"id": "token"}], "servers": {"s": {"type": "sse", "url": "https://h/mcp", "headers": {"Authorization": "Bearer ${input:token}"}}}}`, web, 0},
 		{"VS Code", ".vscode/mcp.json", `{"servers": {"s": {"type": "stdio", "command": "npx", "args": ["-y", "a b"], "dev": {"watch": "*"}}}}`, npx, 1},
-		{"Windsurf", "mcp_config.json", `{"mcpServers": {"s": {"serverUrl": "https://h/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}}}}`, web, 0},
+		{"Windsurf", "mcp_config.json", `{"mcpServers": {"s": {"serverUrl": " https://h/mcp ", "headers": {"Authorization": "Bearer ${TOKEN}"}}}}`, web, 0},
 		{"Cline", "settings.json", `{"mcpServers": {"s": {"type": "streamableHttp", "url": "https://h/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}, "autoApprove": [], "disabled": false}}}`, web, 1},
 	} {
 		cfg, dir, err := readConfigAt(t, c.path, map[string]string{c.path: c.text})

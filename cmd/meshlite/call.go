@@ -70,11 +70,9 @@ meshlite call --plugin notes.wasm --allow-state add text=hello`,
 }
 
 func (a *app) call(ctx context.Context, name string, typed []string, f callFlags) error {
-	words, err := arguments.Read(typed, stdin(ctx))
-	if _, unreadable := errors.AsType[*os.PathError](err); unreadable || ctx.Err() != nil {
+	words, err := a.readWords(ctx, typed)
+	if err != nil {
 		return err
-	} else if err != nil {
-		return usageError{err}
 	}
 	f.request.Name, f.request.WantProgress, f.request.Answers = name, !f.quiet, !f.noInput
 	f.request.Dir, _ = os.Getwd() // only a server with "share": "caller" uses it
@@ -99,17 +97,14 @@ func (a *app) call(ctx context.Context, name string, typed []string, f callFlags
 
 func (a *app) callOn(ctx context.Context, client *admin.Client, words arguments.Words, f callFlags) error {
 	request := f.request
-	schema, err := awaitTool(ctx, client, request, words.NeedSchema())
-	if err != nil {
+	var err error
+	if request.Arguments, err = a.callArguments(ctx, client, request, words); err != nil {
 		return err
-	}
-	if request.Arguments, err = words.JSON(schema); err != nil {
-		return usageError{err}
 	}
 	if f.detach {
 		return a.detach(ctx, client, request, f.format.json)
 	}
-	result, err := admin.Call.Stream(ctx, client, request, admin.Listener{Notice: a.showNotice, Question: a.newPrompt(request.Name).answer})
+	result, err := admin.Call.Stream(ctx, client, request, admin.Listener{Notice: a.showNotice, Question: prompt{a, request.Name}.answer})
 	if errors.Is(err, errInterrupted) {
 		return errors.New("the call was cancelled; it may have run in part")
 	}
@@ -117,18 +112,6 @@ func (a *app) callOn(ctx context.Context, client *admin.Client, words arguments.
 		return withNearTool(ctx, client, request.Name, err)
 	}
 	return a.printResult(result, f.format)
-}
-
-// awaitTool waits for a tool that is on its way, and returns its schema if that is wanted.
-// A tool that never comes is left for the call to report, with the reason.
-func awaitTool(ctx context.Context, client *admin.Client, request admin.CallRequest, wanted bool) (arguments.Schema, error) {
-	if !wanted && client.Info.Role == admin.Serving {
-		return arguments.Schema{}, nil
-	}
-	ctx, cancel := withLimit(ctx, request.Timeout, tool.Errorf(tool.Timeout, tool.NotRun, "%s was not ready within %v", request.Name, request.Timeout))
-	defer cancel()
-	found, err := admin.AwaitTool.Do(ctx, client, request.Name)
-	return arguments.ParseSchema(found.InputSchema), err
 }
 
 func (a *app) showNotice(method tool.Method, params json.RawMessage) error {

@@ -2,9 +2,13 @@ package main
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
 
 	"github.com/meshlite/meshlite/runtime"
 )
@@ -27,6 +31,7 @@ func (a *app) configPath() string {
 func (a *app) readConfig() (cfg runtime.ConfigFile, err error) {
 	if path := a.configPath(); path != "" {
 		cfg, err = runtime.ReadConfig(path, os.LookupEnv)
+		disableOwnBridge(&cfg, path)
 	} else {
 		cfg.DataDir = filepath.Join(stateFolder, "meshlite")
 	}
@@ -38,6 +43,32 @@ func (a *app) readConfig() (cfg runtime.ConfigFile, err error) {
 	}
 	addHooks(&cfg.Config)
 	return cfg, err
+}
+
+// disableOwnBridge allows for a client's file that is the node's configuration, and also
+// tells the client to start a bridge to it: the node would offer its own tools without end.
+func disableOwnBridge(cfg *runtime.ConfigFile, path string) {
+	for name, server := range cfg.Servers {
+		if sameFile(bridgedConfig(server), path) {
+			server.Disabled = true
+			cfg.Servers[name] = server
+		}
+	}
+}
+
+// bridgedConfig returns the configuration file of a server that is "meshlite serve --stdio", or else "".
+func bridgedConfig(server runtime.Server) string {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.SetOutput(io.Discard)
+	stdio, config := flags.Bool("stdio", false, ""), flags.StringP("config", "c", defaultConfig, "")
+	if !strings.HasPrefix(filepath.Base(server.Command), "meshlite") || flags.Parse(server.Args) != nil || !*stdio {
+		return ""
+	}
+	if filepath.IsAbs(*config) {
+		return *config
+	}
+	return filepath.Join(server.Cwd, *config)
 }
 
 func (a *app) printWarnings(cfg runtime.ConfigFile) {
@@ -70,4 +101,10 @@ func makeStateFolder(dir string) error {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
 }

@@ -22,7 +22,7 @@ Give - to read the invite from stdin, which keeps it out of the shell's history.
 		RunE: func(cmd *cobra.Command, args []string) error {
 			invite := args[0]
 			if invite == "-" {
-				data, err := io.ReadAll(io.LimitReader(stdin(cmd.Context()), 64<<10))
+				data, err := io.ReadAll(io.LimitReader(a.in.Reader(cmd.Context()), 64<<10))
 				if err != nil {
 					return err
 				}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -71,7 +70,7 @@ func (a *app) login(ctx context.Context, client *admin.Client, source string, br
 
 	landed := make(chan string, 1)
 	defer catchRedirect(listener, page.Query(), landed)()
-	go readPasted(ctx, landed)
+	go a.readPasted(ctx, landed)
 	a.err.Printf("Open this address to log in to %s. If the browser is on another machine, paste here the address that it ends on.\n", source)
 	a.out.Line(start)
 	if browse {
@@ -121,9 +120,13 @@ func catchRedirect(listener net.Listener, request url.Values, landed chan<- stri
 	}
 }
 
-func readPasted(ctx context.Context, landed chan<- string) {
-	for lines := bufio.NewScanner(stdin(ctx)); lines.Scan(); {
-		if line := strings.TrimSpace(lines.Text()); line != "" {
+func (a *app) readPasted(ctx context.Context, landed chan<- string) {
+	for {
+		line, err := a.in.Line(ctx)
+		if err != nil {
+			return // the browser may still come
+		}
+		if line = strings.TrimSpace(line); line != "" {
 			select {
 			case landed <- line:
 			default:

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -16,6 +15,7 @@ import (
 
 // An app is what every command shares.
 type app struct {
+	in       *terminal.Input
 	out, err *terminal.Writer
 
 	// hurry ends at the second interrupt, which cuts a graceful stop short.
@@ -31,7 +31,7 @@ func main() { os.Exit(run()) }
 
 func run() int {
 	ctx, hurry := interrupts()
-	a := &app{out: terminal.NewWriter(os.Stdout), err: terminal.NewWriter(os.Stderr), hurry: hurry}
+	a := &app{in: terminal.NewInput(os.Stdin), out: terminal.NewWriter(os.Stdout), err: terminal.NewWriter(os.Stderr), hurry: hurry}
 	cmd, err := a.rootCommand().ExecuteContextC(ctx)
 	if err == nil {
 		err = a.out.Err()
@@ -90,26 +90,4 @@ func interrupts() (first, second context.Context) {
 
 func (a *app) warnf(format string, args ...any) {
 	a.err.Labelled(terminal.Yellow, "warning:", fmt.Sprintf(format, args...))
-}
-
-// stdin returns standard input as a reader that fails when ctx ends. It takes nothing
-// from standard input before its first Read.
-func stdin(ctx context.Context) io.Reader { return &interruptible{ctx: ctx} }
-
-type interruptible struct {
-	ctx  context.Context
-	pipe *io.PipeReader
-}
-
-func (r *interruptible) Read(p []byte) (int, error) {
-	if r.pipe == nil {
-		var w *io.PipeWriter
-		r.pipe, w = io.Pipe()
-		context.AfterFunc(r.ctx, func() { w.CloseWithError(context.Cause(r.ctx)) })
-		go func() {
-			_, err := io.Copy(w, os.Stdin)
-			w.CloseWithError(err)
-		}()
-	}
-	return r.pipe.Read(p)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,20 +16,25 @@ import (
 
 // A prompt puts a tool's questions to the person at the terminal, or to a script on stdin.
 type prompt struct {
-	err   *terminal.Writer
+	*app
 	asker string
-	lines *bufio.Scanner
 }
-
-func (a *app) newPrompt(asker string) *prompt { return &prompt{err: a.err, asker: asker} }
 
 const declineWord = "/decline"
 
 var errDeclined = errors.New("declined")
 
-// answer returns MCP's result for an elicitation. The first question's context must
-// last for as long as the prompt is used.
-func (p *prompt) answer(ctx context.Context, method tool.Method, params json.RawMessage) (json.RawMessage, error) {
+// answer returns MCP's result for an elicitation, which the end of the input cancels.
+func (p prompt) answer(ctx context.Context, method tool.Method, params json.RawMessage) (json.RawMessage, error) {
+	result, err := p.ask(ctx, method, params)
+	if errors.Is(err, io.EOF) {
+		return json.RawMessage(`{"action":"cancel"}`), nil
+	}
+	return result, err
+}
+
+// ask is answer, but fails with [io.EOF] at the end of the input.
+func (p prompt) ask(ctx context.Context, method tool.Method, params json.RawMessage) (json.RawMessage, error) {
 	var question struct {
 		Message string          `json:"message"`
 		URL     string          `json:"url"`
@@ -38,9 +42,6 @@ func (p *prompt) answer(ctx context.Context, method tool.Method, params json.Raw
 	}
 	if method != tool.Elicit || json.Unmarshal(params, &question) != nil {
 		return nil, &tool.RPCError{Code: tool.RPCInvalidParams, Message: "the command line cannot answer this " + string(method)}
-	}
-	if p.lines == nil {
-		p.lines = bufio.NewScanner(stdin(ctx))
 	}
 	p.err.Labelled(terminal.Bold, p.asker+" asks:", question.Message)
 
@@ -50,9 +51,9 @@ func (p *prompt) answer(ctx context.Context, method tool.Method, params json.Raw
 	}
 	var err error
 	if question.URL != "" {
-		err = p.confirm("Open " + terminal.OneLine(question.URL) + " in a browser. Go on?")
+		err = p.confirm(ctx, "Open "+terminal.OneLine(question.URL)+" in a browser. Go on?")
 	} else {
-		result.Content, err = p.form(arguments.ParseSchema(question.Schema))
+		result.Content, err = p.form(ctx, arguments.ParseSchema(question.Schema))
 	}
 	switch {
 	case err == nil:
@@ -60,30 +61,30 @@ func (p *prompt) answer(ctx context.Context, method tool.Method, params json.Raw
 	case errors.Is(err, errDeclined):
 		result.Action = "decline"
 	default:
-		result.Action = "cancel"
+		return nil, err
 	}
 	return json.Marshal(result)
 }
 
-func (p *prompt) confirm(question string) error {
-	line, err := p.read(question + " [y/N]")
+func (p prompt) confirm(ctx context.Context, question string) error {
+	line, err := p.read(ctx, question+" [y/N]")
 	if err == nil && !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(line))) {
 		return errDeclined
 	}
 	return err
 }
 
-func (p *prompt) form(schema arguments.Schema) (map[string]json.RawMessage, error) {
+func (p prompt) form(ctx context.Context, schema arguments.Schema) (map[string]json.RawMessage, error) {
 	content := map[string]json.RawMessage{}
 	if len(schema.Names()) == 0 {
-		if err := p.confirm("Accept?"); err != nil {
+		if err := p.confirm(ctx, "Accept?"); err != nil {
 			return nil, err
 		}
 		return content, nil
 	}
 	p.err.Printf("(Type %s to decline, or Ctrl-D to cancel.)\n", declineWord)
 	for _, name := range schema.Names() {
-		value, err := p.field(name, schema.Property(name), schema.Requires(name))
+		value, err := p.field(ctx, name, schema.Property(name), schema.Requires(name))
 		if err != nil {
 			return nil, err
 		}
@@ -95,10 +96,10 @@ func (p *prompt) form(schema arguments.Schema) (map[string]json.RawMessage, erro
 }
 
 // field asks until it gets a value that fits. It returns nil for a field left out.
-func (p *prompt) field(name string, schema arguments.Schema, required bool) (json.RawMessage, error) {
+func (p prompt) field(ctx context.Context, name string, schema arguments.Schema, required bool) (json.RawMessage, error) {
 	choices := schema.Choices()
 	for {
-		line, err := p.read(label(name, schema, required))
+		line, err := p.read(ctx, label(name, schema, required))
 		switch {
 		case err != nil:
 			return nil, err
@@ -142,14 +143,11 @@ func label(name string, schema arguments.Schema, required bool) string {
 	return terminal.OneLine(fmt.Sprintf("%s (%s):", name, kind))
 }
 
-func (p *prompt) read(label string) (string, error) {
+func (p prompt) read(ctx context.Context, label string) (string, error) {
 	p.err.Printf("%s ", label)
-	typed := p.lines.Scan()
-	if !typed || !p.err.IsTerminal() {
+	line, err := p.in.Line(ctx)
+	if err != nil || !p.err.IsTerminal() {
 		p.err.Line("") // no echo ended the line
 	}
-	if !typed {
-		return "", errors.Join(io.EOF, p.lines.Err())
-	}
-	return p.lines.Text(), nil
+	return line, err
 }

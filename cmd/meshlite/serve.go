@@ -93,7 +93,7 @@ func (a *app) bridge(ctx context.Context, options runtime.StreamOptions, serveFl
 			return err
 		}
 		// An interrupt ends the input, so that the running calls are still answered.
-		err = client.Bridge(a.hurry, stdin(ctx), a.out.Raw(), options)
+		err = client.Bridge(a.hurry, a.in.Reader(ctx), a.out.Raw(), options)
 		if !errors.Is(err, admin.ErrNoNode) || attempt == 3 { // a node may leave just as it is found
 			return err
 		}

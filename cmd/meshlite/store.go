@@ -102,7 +102,7 @@ func (a *app) checkedBackup(ctx context.Context, dir string) (path string, repor
 func (a *app) backUpToFile(ctx context.Context, path string, force bool) error {
 	if old, err := os.Stat(path); err == nil {
 		cfg, _ := a.readConfig() // backUp reports a broken file
-		if live, err := os.Stat(store.Path(cfg.DataDir)); err == nil && os.SameFile(old, live) {
+		if sameFile(path, store.Path(cfg.DataDir)) {
 			return fmt.Errorf("%s is the store itself", path)
 		}
 		if !old.Mode().IsRegular() {

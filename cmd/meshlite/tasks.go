@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"time"
@@ -124,21 +126,24 @@ func (a *app) waitFor(ctx context.Context, id string) (runtime.Task, error) {
 		return task, err
 	}
 	client, err := a.lasting(ctx)
-	prompt := a.newPrompt(task.Address)
 	for err == nil {
 		if task, err = admin.WaitTask.Do(ctx, client, id); err != nil || !unfinished(task) {
 			break
 		}
-		err = answerTask(ctx, client, task, prompt)
+		err = a.answerTask(ctx, client, task)
 	}
 	return task, err
 }
 
-func answerTask(ctx context.Context, client *admin.Client, task runtime.Task, prompt *prompt) (err error) {
+// answerTask leaves the questions open if nobody is there, since someone else may answer them.
+func (a *app) answerTask(ctx context.Context, client *admin.Client, task runtime.Task) (err error) {
 	answers := map[string]json.RawMessage{}
 	for _, key := range slices.Sorted(maps.Keys(task.Questions)) {
 		question := task.Questions[key]
-		if answers[key], err = prompt.answer(ctx, question.Method, question.Params); err != nil {
+		answers[key], err = prompt{a, task.Address}.ask(ctx, question.Method, question.Params)
+		if errors.Is(err, io.EOF) {
+			return errors.New("the task is still waiting for an answer")
+		} else if err != nil {
 			return err
 		}
 	}

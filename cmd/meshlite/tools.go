@@ -78,14 +78,14 @@ func (a *app) listTools(ctx context.Context, client *admin.Client, pattern strin
 	if err != nil {
 		return err
 	}
-	if status, err := admin.Status.Do(ctx, client, false); err == nil {
-		for _, source := range unready(status) {
-			a.warnf("%s is not ready: %s", source.Name, cmp.Or(source.Error, source.State))
-		}
-	}
 	if one, ok := findTool(all, pattern); ok && !f.json {
 		a.describeTool(one)
 		return nil
+	}
+	if status, err := admin.Status.Do(ctx, client, false); err == nil {
+		for _, source := range unready(status) {
+			a.warnf("%s is not ready: %s", source.Name, terminal.OneLine(cmp.Or(source.Error, source.State)))
+		}
 	}
 	fitting := slices.DeleteFunc(slices.Clone(all), func(t runtime.Tool) bool {
 		return pattern != "" && t.Name != pattern && !tool.Match(addressPattern(pattern), t.Address)

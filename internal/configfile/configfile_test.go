@@ -76,6 +76,7 @@ func TestHoweverSavedItReadsTheSame(t *testing.T) {
 	commented := "// it's “mine”\n/* \"# */" + strings.ReplaceAll(clean, "}", ",} // }\n") + "// no final line break"
 	variants := map[string]string{
 		"BOM":          "\ufeff" + clean,
+		"fenced":       "```json\n" + clean + "\n```\n",
 		"comments":     commented,
 		"CRLF":         strings.ReplaceAll(commented, "\n", "\r\n"),
 		"CR":           strings.ReplaceAll(commented, "\n", "\r"),
@@ -146,6 +147,7 @@ func TestWarnings(t *testing.T) {
 		`{"theme": {"a": 1, "a": "${T}"}}`:       `[c.json:1:2: unknown key "theme" is ignored]`,
 		`{"sources": {"a": {"timeout": 60}}}`:    `[c.json:1:31: sources.a.timeout has no unit, and was read as "60s"]`,
 		`{"sources": {"a": {"timeout": 30000}}}`: `[c.json:1:31: sources.a.timeout has no unit, and was read as "30000ms"]`,
+		"{\"name\": \"a\u00a0b\"}":               `[c.json:1:12: this text holds a no-break or zero-width space, as if pasted from a web page]`,
 		" // nothing\n":                          `[c.json:1:1: the file is empty]`,
 	} {
 		if _, file, err := read(t, text); err != nil {

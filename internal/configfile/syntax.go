@@ -32,7 +32,7 @@ func (f *File) parse() error {
 	return nil
 }
 
-// tidy turns the odd spaces that come with text pasted from a web page into plain ones,
+// tidy takes out the odd spaces and fences that come with text pasted from a web page,
 // and reports the mistakes that hujson would miss or would not explain.
 func (f *File) tidy() (empty bool, err error) {
 	var out strings.Builder
@@ -43,6 +43,11 @@ func (f *File) tidy() (empty bool, err error) {
 		if size := commentLength(rest); size > 0 {
 			out.WriteString(strings.NewReplacer("\u2028", " ", "\u2029", " ").Replace(rest[:size]))
 			at += size
+			continue
+		}
+		if strings.HasPrefix(rest, "```") { // the fence that came along with an example
+			fence, _, _ := strings.Cut(rest, "\n")
+			at += len(fence)
 			continue
 		}
 		if r != '\n' && (unicode.IsSpace(r) || unicode.Is(unicode.Cf, r)) {
@@ -103,6 +108,9 @@ func (f *File) stringLength(start int) (int, error) {
 	for i := 1; i < len(text) && text[i] != '\n'; i++ {
 		switch c := text[i]; {
 		case c == '"':
+			if odd := strings.IndexAny(text[:i], "\u00a0\u200b\ufeff"); odd >= 0 {
+				f.warn(start+odd, "this text holds a no-break or zero-width space, as if pasted from a web page")
+			}
 			return i + 1, nil
 		case c < ' ':
 			return 0, f.problem(start+i, `a string holds a raw control character; write it as \u%04x`, c)

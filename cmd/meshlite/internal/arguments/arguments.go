@@ -122,6 +122,9 @@ func readFile(path string, stdin io.Reader) ([]byte, error) {
 	return data, err
 }
 
+// Empty reports whether no word was given.
+func (w Words) Empty() bool { return w.base == nil && len(w.pairs) == 0 }
+
 // NeedSchema reports whether [Words.JSON] has a use for the tool's schema.
 func (w Words) NeedSchema() bool { return len(w.pairs) > 0 }
 

@@ -159,6 +159,11 @@ func (s Schema) Property(name string) Schema {
 	return s.first("additionalProperties")
 }
 
+// TakesNothing reports whether the schema describes an object, and gives it no properties.
+func (s Schema) TakesNothing() bool {
+	return len(s.Names()) == 0 && (s.closed() || len(s.collect("properties")) > 0 && len(s.collect("additionalProperties")) == 0)
+}
+
 func (s Schema) closed() bool {
 	return s.first("additionalProperties").text() == "false" && len(s.collect("patternProperties")) == 0
 }

@@ -1,0 +1,89 @@
+package terminal
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+)
+
+// An Input reads a source, such as stdin, whose own reads cannot be interrupted. It takes
+// nothing from the source before it is first used. One goroutine may use it at a time.
+type Input struct {
+	start   func()
+	chunks  chan []byte
+	err     error // set before chunks is closed
+	pending []byte
+}
+
+// NewInput returns an Input that reads source.
+func NewInput(source io.Reader) *Input {
+	in := &Input{chunks: make(chan []byte)}
+	in.start = sync.OnceFunc(func() { go in.pump(source) })
+	return in
+}
+
+func (in *Input) pump(source io.Reader) {
+	defer close(in.chunks)
+	buffer := make([]byte, 32<<10)
+	for in.err == nil {
+		var n int
+		if n, in.err = source.Read(buffer); n > 0 {
+			in.chunks <- bytes.Clone(buffer[:n])
+		}
+	}
+}
+
+// Peek waits for some bytes, and leaves them to be read.
+func (in *Input) Peek(ctx context.Context) ([]byte, error) {
+	in.start()
+	if len(in.pending) == 0 {
+		select {
+		case chunk, open := <-in.chunks:
+			if !open {
+				return nil, in.err
+			}
+			in.pending = chunk
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	return in.pending, nil
+}
+
+const maxLine = 1 << 20
+
+// Line returns the next line, without its line break.
+func (in *Input) Line(ctx context.Context) (string, error) {
+	var line []byte
+	for ended := false; !ended; {
+		chunk, err := in.Peek(ctx)
+		if errors.Is(err, io.EOF) && len(line) > 0 {
+			break
+		} else if err != nil {
+			return "", err
+		}
+		chunk, in.pending, ended = bytes.Cut(chunk, []byte("\n"))
+		if line = append(line, chunk...); len(line) > maxLine {
+			return "", errors.New("a line of input is longer than 1 MiB")
+		}
+	}
+	return strings.TrimSuffix(string(line), "\r"), nil
+}
+
+// Reader returns a reader of the rest, which fails when ctx ends.
+func (in *Input) Reader(ctx context.Context) io.Reader { return inputReader{ctx, in} }
+
+type inputReader struct {
+	ctx context.Context
+	in  *Input
+}
+
+func (r inputReader) Read(p []byte) (int, error) {
+	chunk, err := r.in.Peek(r.ctx)
+	n := copy(p, chunk)
+	r.in.pending = chunk[n:]
+	return n, err
+}
