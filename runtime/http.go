@@ -33,7 +33,7 @@ func (n *Node) startFront() error {
 	n.front.views = map[string]front.View{"all": full, "search": n.newSearchView(full)}
 	n.front.expose.Store(&n.cfg.Expose)
 	n.front.server = front.New(front.Config{
-		View: n.view, Admit: n.front.gate.Admit, Version: moduleVersion(), Limits: n.limits, Budget: n.budget,
+		View: n.view, Admit: n.front.gate.Admit, Replicas: n.frontReplicas(), Version: moduleVersion(), Limits: n.limits, Budget: n.budget,
 	})
 	n.background.Go(n.drainFront)
 	n.onClose(func(ctx context.Context) error {

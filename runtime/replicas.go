@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 
+	"github.com/meshlite/meshlite/runtime/internal/front"
 	"github.com/meshlite/meshlite/runtime/internal/mesh"
 	"github.com/meshlite/meshlite/runtime/internal/replicas"
 	"github.com/meshlite/meshlite/store"
@@ -20,6 +21,7 @@ func (n *Node) startReplicas() error {
 		Runner:  n.runner,
 		Self:    replicas.Replica{Name: n.name, Key: n.key.Public().(ed25519.PublicKey), Address: n.MeshAddr()},
 		Changed: n.linkReplicas,
+		Answer:  n.front.server.FollowUp,
 		Log:     n.log,
 	})
 	if err != nil {
@@ -38,6 +40,17 @@ func (n *Node) linkReplicas(live []replicas.Replica) {
 		set[i] = mesh.Replica(replica)
 	}
 	n.mesh.SetReplicas(set)
+}
+
+// frontReplicas lets the front reach the calls that are parked on other replicas.
+func (n *Node) frontReplicas() front.Replicas {
+	shared, ok := n.shared.(store.Shared)
+	if !ok {
+		return front.Replicas{}
+	}
+	return front.Replicas{Self: n.runner, Ask: func(ctx context.Context, runner string, request []byte) ([]byte, error) {
+		return replicas.Ask(ctx, shared, runner, request)
+	}}
 }
 
 // alive reports whether the run of a node that runner names is still going.

@@ -35,6 +35,9 @@ func (x *exchange) callModern(ctx context.Context) (json.RawMessage, error) {
 	if state, escaped := strings.CutPrefix(x.call.RequestState, escapePrefix); escaped {
 		x.call.RequestState = state
 	} else if strings.HasPrefix(state, parkedPrefix) {
+		if replica, ok := x.server.cfg.Replicas.elsewhere(state); ok {
+			return x.handOff(ctx, replica)
+		}
 		return x.resume(ctx)
 	}
 	if x.Method == tool.Complete || !mayBeAsked(x.capabilities) {
@@ -215,7 +218,7 @@ func (p *parking) claim(state string, by subject) *detached {
 // park leaves a call to be claimed by a later request, and returns the state to claim it with.
 func (x *exchange) park(d *detached) (state string, ok bool) {
 	budget := x.server.cfg.Budget
-	state, claimed := parkedPrefix+rand.Text(), make(chan struct{})
+	state, claimed := x.server.cfg.Replicas.statePrefix()+rand.Text(), make(chan struct{})
 	if !budget.Take(d.size) {
 		return "", false
 	}

@@ -49,6 +49,8 @@ type Config struct {
 	View func(expose string) (View, error)
 	// Admit says whom an HTTP request comes from.
 	Admit func(*http.Request) (auth.Principal, *auth.Refusal)
+	// Replicas is zero for a node that has none.
+	Replicas Replicas
 
 	// Version is the product's, for clients to show.
 	Version string
