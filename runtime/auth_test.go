@@ -2,14 +2,21 @@ package runtime_test
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/coreos/go-oidc/v3/oidc/oidctest"
 
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
@@ -141,4 +148,30 @@ func TestAuthPointsOAuthClientsToTheIssuer(t *testing.T) {
 	must(t, err)
 	frontMessage(body).want(t, "resource", `"`+url+`"`)
 	frontMessage(body).want(t, "authorization_servers", `["https://id.example.com"]`)
+}
+
+func TestAuthJudgesAJWTByItsGroups(t *testing.T) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	provider := &oidctest.Server{PublicKeys: []oidctest.PublicKey{{PublicKey: key.Public(), KeyID: "k", Algorithm: oidc.ES256}}, Algorithms: []string{oidc.ES256}}
+	issuer := httptest.NewServer(provider)
+	defer issuer.Close()
+	provider.SetIssuer(issuer.URL)
+	node := newNode(t, runtime.Config{
+		Auth:   runtime.Auth{OIDC: runtime.OIDC{Issuer: issuer.URL, Audience: "mesh"}},
+		Access: []runtime.Rule{{Who: []string{"group:eng"}, Allow: []string{"t/*"}}},
+	})
+	addHandler(t, node, "t/who", func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		return tool.Text(string(call.Caller.Identity)), nil
+	})
+	in := func(group string) []string {
+		claims := fmt.Sprintf(`{"iss":%q,"aud":"mesh","sub":"ann","groups":[%q],"exp":%d}`, issuer.URL, group, time.Now().Add(time.Hour).Unix())
+		return []string{"Authorization", "Bearer " + oidctest.SignIDToken(key, "k", oidc.ES256, claims)}
+	}
+	for _, version := range []string{frontLegacy, frontModern} {
+		c := dialFrontHTTP(t, frontURL(t, node), version, "", in("eng")...)
+		c.call("t__who").wantText(t, "user:ann")
+		// Each request is judged by its own token, even within an MCP session.
+		c.ask("tools/call", `{"name":"t__who"}`, in("sales")...).want(t, "error code", "-32602")
+	}
 }

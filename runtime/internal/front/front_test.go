@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -304,13 +305,30 @@ func TestCallAllocations(t *testing.T) {
 	}
 }
 
+func TestLargeCallIsCopiedOnce(t *testing.T) {
+	const size = 8 << 20
+	call := repeatable(t, newServer(t, tool.Limits{}, echo), largeCall(size), modernHeader())
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	call()
+	runtime.ReadMemStats(&after)
+	// The body is read in pieces and joined. The reply is written from where it is.
+	if copies := float64(after.TotalAlloc-before.TotalAlloc) / size; copies > 2.2 {
+		t.Errorf("a request and its reply took %.1f times the size of one", copies)
+	}
+}
+
+func largeCall(size int) string {
+	return strings.Replace(modernCall, "[]", `["`+strings.Repeat("x", size)+`"]`, 1)
+}
+
 func BenchmarkCall(b *testing.B) {
 	s := newServer(b, tool.Limits{}, echo)
 	for name, call := range map[string]func(){
 		"modern":  repeatable(b, s, modernCall, modernHeader()),
 		"askable": repeatable(b, s, askableCall, modernHeader()),
 		"legacy":  repeatable(b, s, legacyCall, legacyHeader(b, s)),
-		"8 MiB":   repeatable(b, s, strings.Replace(modernCall, "[]", `["`+strings.Repeat("x", 8<<20)+`"]`, 1), modernHeader()),
+		"8 MiB":   repeatable(b, s, largeCall(8<<20), modernHeader()),
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()

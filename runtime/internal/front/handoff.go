@@ -73,7 +73,7 @@ func (x *exchange) handOff(ctx context.Context, replica string) (json.RawMessage
 func (s *Server) FollowUp(ctx context.Context, request []byte) []byte {
 	var f followUp
 	_ = json.Unmarshal(request, &f) // a malformed request claims no call
-	x := &exchange{client: client{server: s, who: auth.Principal{Identity: f.Owner, Valid: context.Background()}}, ended: true}
+	x := &exchange{client: client{server: s, who: auth.Principal{Identity: f.Owner}}, ended: true}
 	x.Method, x.name, x.call.RequestState, x.call.InputResponses = f.Method, f.Name, f.State, f.Responses
 
 	var r followUpReply

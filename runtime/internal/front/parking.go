@@ -67,7 +67,8 @@ func escapeState(result tool.Result, err error) (json.RawMessage, error) {
 type detached struct {
 	server  *Server
 	subject subject
-	size    int // of the request that it keeps alive
+	size    int             // of the request that it keeps alive
+	valid   context.Context // ends with the credential or byte stream that started it
 	cancel  context.CancelCauseFunc
 
 	attendant atomic.Pointer[exchange]
@@ -89,7 +90,10 @@ type subject struct {
 func (x *exchange) subject() subject { return subject{x.who.Identity, x.Method, x.name} }
 
 func (x *exchange) detach(ctx context.Context) *detached {
-	d := &detached{server: x.server, subject: x.subject(), size: len(x.Params), asked: make(chan struct{}, 1), done: make(chan struct{})}
+	d := &detached{
+		server: x.server, subject: x.subject(), size: len(x.Params), valid: x.who.Valid,
+		asked: make(chan struct{}, 1), done: make(chan struct{}),
+	}
 	ctx, d.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	d.attendant.Store(x)
 	x.call.Back = d
@@ -140,7 +144,7 @@ func (x *exchange) attend(ctx context.Context, d *detached) (json.RawMessage, er
 			if len(open) == 0 {
 				continue
 			}
-			if state, ok := x.park(d); ok {
+			if state, ok := d.park(); ok {
 				return inputRequired(open, state), nil
 			}
 			d.questions.close(tool.Errorf(tool.Overloaded, tool.Unknown, "too many calls wait for their clients' answers"))
@@ -216,19 +220,19 @@ func (p *parking) claim(state string, by subject) *detached {
 }
 
 // park leaves a call to be claimed by a later request, and returns the state to claim it with.
-func (x *exchange) park(d *detached) (state string, ok bool) {
-	budget := x.server.cfg.Budget
-	state, claimed := x.server.cfg.Replicas.statePrefix()+rand.Text(), make(chan struct{})
+func (d *detached) park() (state string, ok bool) {
+	budget := d.server.cfg.Budget
+	state, claimed := d.server.cfg.Replicas.statePrefix()+rand.Text(), make(chan struct{})
 	if !budget.Take(d.size) {
 		return "", false
 	}
-	if !x.server.parked.add(state, spot{d, claimed}) {
+	if !d.server.parked.add(state, spot{d, claimed}) {
 		budget.Release(d.size)
 		return "", false
 	}
 	go func() {
 		defer budget.Release(d.size)
-		if cause := x.guard(d, claimed); cause != nil && x.server.parked.claim(state, d.subject) != nil {
+		if cause := d.guard(claimed); cause != nil && d.server.parked.claim(state, d.subject) != nil {
 			d.cancel(cause)
 		}
 	}()
@@ -236,16 +240,16 @@ func (x *exchange) park(d *detached) (state string, ok bool) {
 }
 
 // guard waits until a parked call is claimed, or returns the reason to give it up.
-func (c client) guard(d *detached, claimed <-chan struct{}) error {
-	done, draining := d.done, c.server.draining.Done()
+func (d *detached) guard(claimed <-chan struct{}) error {
+	done, draining := d.done, d.server.draining.Done()
 	var expired <-chan time.Time
 	for {
 		select {
 		case <-claimed:
 			return nil
-		case <-c.who.Valid.Done():
-			return context.Cause(c.who.Valid)
-		case <-c.server.closing.Done():
+		case <-d.valid.Done():
+			return context.Cause(d.valid)
+		case <-d.server.closing.Done():
 			return errStopping()
 		case <-expired:
 			return errStopping() // or the call has ended, and needs no reason
