@@ -119,6 +119,11 @@ func TestQuestionsAndLogsNeverReachAnotherClient(t *testing.T) {
 	callText(t, node, "up/log", map[string]string{"text": "for ada"}, ada.option)
 	wantServerText(t, callText(t, node, "up/ask", elicit, bob.option), "no client was asked")
 	callText(t, node, "up/log", map[string]string{"text": "for bob"}, bob.option)
+	const askAndReturn = `{"jsonrpc":"2.0","id":"same","method":"elicitation/create","params":{"message":"for bob"}}` + "\n" + `{"jsonrpc":"2.0","id":$ID,"result":{}}`
+	for i := range 20 { // by the time the question is looked at, only ada's call may be left
+		callText(t, node, "up/raw", map[string]string{"text": askAndReturn}, bob.option)
+		journal.await(t, `"id":"same"`, i+1)
+	}
 	_ = stop()
 
 	if heard := ada.String(); strings.Count(heard, "elicitation/create") != 1 || bob.String() != "" {
@@ -238,4 +243,18 @@ func TestServersOwnTasksPassThrough(t *testing.T) {
 	state, err := node.Do(t.Context(), tool.Call{Method: tool.GetTask, Name: task.TaskID, Caller: caller})
 	must(t, err)
 	wantServerText(t, string(state.JSON), `"completed"`, "finished", task.TaskID)
+}
+
+func TestCallToAChildAllocatesLittle(t *testing.T) {
+	for _, era := range []string{"-modern=false", "-modern"} {
+		node := nodeWithServer(t, runtime.Config{}, scriptedServer(t, era))
+		var arguments any = json.RawMessage(`{"size":256}`)
+		allocations := testing.AllocsPerRun(200, func() {
+			_, err := node.Call(t.Context(), "up/big", arguments)
+			must(t, err)
+		})
+		if allocations > 22 {
+			t.Errorf("%s: %v allocations for a call", era, allocations)
+		}
+	}
 }

@@ -72,7 +72,7 @@ func (src *Source) admit(ctx context.Context, call *tool.Call) (*guest, error) {
 	caller := &call.Caller
 	key := guestKey{owner: caller.Owner(), connection: caller.Client, dir: caller.Dir}
 	roots := src.guests.rootsOf(key)
-	if key.connection == "" || roots == nil || roots.version != caller.RootsVersion {
+	if key.connection == "" || roots == nil || roots.version < caller.RootsVersion {
 		roots = &guestRoots{version: caller.RootsVersion}
 		if shared.terms.Load().dialect != modern { // a modern server asks each call
 			if roots.result, err = src.askRoots(ctx, call); err != nil {

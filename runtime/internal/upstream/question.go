@@ -88,37 +88,46 @@ func likelier(a, b *request) bool {
 	return a.id > b.id
 }
 
+// A question is a request from the server.
+type question struct {
+	wire.Message
+	origin *request
+	// newest is the id of our latest request when the question came, and client is the one
+	// that it was then known to be for, or nil.
+	newest int64
+	client *client
+}
+
 // answer deals with a request from the server.
-func (s *session) answer(question wire.Message, origin *request) {
-	id := string(question.ID)
-	ctx, interrupt := context.WithCancel(s.ctx)
-	s.mu.Lock()
-	_, repeated := s.questions[id]
-	admitted := !repeated && len(s.questions) < maxQuestions
-	if admitted {
-		s.questions[id] = interrupt
-	}
-	s.mu.Unlock()
-	if !admitted {
-		interrupt()
-		s.src.opts.Log.Debug("dropped a request from the server: too many are open, or its id is in use", "method", question.Method)
+func (s *session) answer(message wire.Message, origin *request) {
+	if s.unanswered.Add(1) > maxQuestions {
+		s.unanswered.Add(-1)
+		s.src.opts.Log.Debug("dropped a request from the server, which has too many open", "method", message.Method)
 		return
 	}
-	newest := s.nextID.Load()
+	q := question{Message: message, origin: origin, newest: s.nextID.Load()}
+	ctx, interrupt := context.WithCancel(s.ctx)
+	s.mu.Lock()
+	s.questions[string(q.ID)] = interrupt
+	if r := s.audience(origin, q.newest); r != nil {
+		q.client = new(clientOf(r))
+	}
+	s.mu.Unlock()
 	s.spawn(func() {
+		defer s.unanswered.Add(-1)
 		defer interrupt()
-		result, failure := s.resolve(ctx, question, origin, newest)
-		if ctx.Err() == nil {
-			s.reply(question, result, failure)
-		}
+		result, failure := s.resolve(ctx, q)
 		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.questions, id)
+		delete(s.questions, string(q.ID))
+		s.mu.Unlock()
+		if ctx.Err() == nil {
+			s.reply(q, result, failure)
+		}
 	})
 }
 
-func (s *session) resolve(ctx context.Context, question wire.Message, origin *request, newest int64) ([]byte, *tool.RPCError) {
-	switch question.Method {
+func (s *session) resolve(ctx context.Context, q question) ([]byte, *tool.RPCError) {
+	switch q.Method {
 	case wire.Ping:
 		return []byte("{}"), nil
 	case tool.ListRoots:
@@ -127,7 +136,7 @@ func (s *session) resolve(ctx context.Context, question wire.Message, origin *re
 		}
 		return []byte(noRoots), nil
 	case tool.Elicit, tool.Sample:
-		result, err := s.ask(ctx, question, origin, newest)
+		result, err := s.ask(ctx, q)
 		if err == nil {
 			err = rawjson.Valid(result, s.src.opts.Limits.Nesting)
 		}
@@ -136,29 +145,27 @@ func (s *session) resolve(ctx context.Context, question wire.Message, origin *re
 		}
 		return nil, &tool.RPCError{Code: tool.RPCInternal, Message: describe(err)}
 	default:
-		return nil, &tool.RPCError{Code: tool.RPCMethodNotFound, Message: fmt.Sprintf("the client has no method %.100q", question.Method)}
+		return nil, &tool.RPCError{Code: tool.RPCMethodNotFound, Message: fmt.Sprintf("the client has no method %.100q", q.Method)}
 	}
 }
 
 // ask puts a question to the client. If the call that carries it returns first, the question
 // may have been about another of that client's calls, and so moves on to one.
-func (s *session) ask(ctx context.Context, question wire.Message, origin *request, newest int64) ([]byte, error) {
-	var first client
-	for moved := false; ; moved = true {
+func (s *session) ask(ctx context.Context, q question) ([]byte, error) {
+	for {
 		s.mu.Lock()
-		r := s.audience(origin, newest)
-		if r == nil || moved && !s.sameClient(first, clientOf(r)) {
+		r := s.audience(q.origin, q.newest)
+		if r == nil || q.client == nil || !s.sameClient(*q.client, clientOf(r)) {
 			s.mu.Unlock()
 			return nil, errors.New("no client was asked, since this request belongs to no call, or to one of several clients' calls")
 		}
-		first = clientOf(r)
 		asking, interrupt := context.WithCancel(r.ctx)
 		r.questions = append(r.questions, interrupt)
 		r.users.Add(1)
 		s.mu.Unlock()
 
 		stop := context.AfterFunc(ctx, interrupt)
-		result, err := r.call.Ask(asking, question.Method, question.Params)
+		result, err := r.call.Ask(asking, q.Method, q.Params)
 		r.users.Done()
 		if stop(); err == nil || ctx.Err() != nil || !r.finished() || r.err != nil {
 			return result, err
@@ -166,17 +173,17 @@ func (s *session) ask(ctx context.Context, question wire.Message, origin *reques
 	}
 }
 
-func (s *session) reply(question wire.Message, result []byte, failure *tool.RPCError) {
+func (s *session) reply(q question, result []byte, failure *tool.RPCError) {
 	ctx, cancel := context.WithTimeout(s.ctx, s.src.opts.Limits.CallTime)
 	defer cancel()
-	message := wire.AppendResult(nil, question.ID, result)
+	message := wire.AppendResult(nil, q.ID, result)
 	if failure != nil {
-		message = wire.AppendError(nil, question.ID, failure)
+		message = wire.AppendError(nil, q.ID, failure)
 	}
 	if err := s.link.post(ctx, message); err != nil {
 		s.src.opts.Log.Debug("an answer did not reach the server", "error", s.src.secrets.scrubError(err))
 	}
-	if question.Method == tool.ListRoots {
+	if q.Method == tool.ListRoots {
 		signal(s.rootsGiven)
 	}
 }

@@ -87,9 +87,10 @@ type session struct {
 	closed chan struct{}
 	err    error
 
-	nextID  atomic.Int64
-	skipped atomic.Int64
-	changes changes
+	nextID     atomic.Int64
+	skipped    atomic.Int64 // lines that were not MCP
+	unanswered atomic.Int64 // the server's requests
+	changes    changes
 	// note is something for the operator that a call has shown.
 	note atomic.Pointer[string]
 

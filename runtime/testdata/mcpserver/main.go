@@ -155,7 +155,7 @@ func list(m message) {
 
 func record(line []byte) {
 	if file, err := os.OpenFile(*journal, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600); err == nil {
-		file.Write(line)
+		_, _ = file.Write(line)
 		file.Close()
 	}
 }
