@@ -18,7 +18,10 @@ type ConfigFile struct {
 	// Listen is the host and port of the MCP endpoint. Empty means 127.0.0.1:7700.
 	Listen string `json:"listen,omitempty"`
 
-	// TLS makes the endpoint serve HTTPS. The zero value serves plain HTTP.
+	// MonitorListen is a host and port for /healthz, /readyz, /metrics and /ui alone. Empty puts them on Listen.
+	MonitorListen string `json:"monitorListen,omitempty"`
+
+	// TLS makes both serve HTTPS. The zero value serves plain HTTP.
 	TLS TLS `json:"tls,omitzero" config:"strict"`
 
 	// Log says how the log is written.

@@ -27,13 +27,16 @@ func (s *service) warnAbout(cfg runtime.ConfigFile) {
 	}
 }
 
-func (s *service) announce(url string) {
+func (s *service) announce(open endpoints) {
 	s.say("meshlite %s, node %q, data in %s", version(), s.node.Name(), s.cfg.DataDir)
 	if address := s.node.MeshAddr(); address != "" {
 		s.say("peers link to %s", address)
 	}
-	if url != "" {
-		s.say("listening on %s", url)
+	if open.monitor != "" {
+		s.say("monitoring on %s", open.monitor)
+	}
+	if open.mcp != "" {
+		s.say("listening on %s", open.mcp)
 	}
 	if len(s.cfg.Servers)+len(s.cfg.Plugins) == 0 {
 		s.say("no sources are configured; 'meshlite init' writes a starter file")

@@ -83,7 +83,7 @@ func (a *app) call(ctx context.Context, name string, typed []string, f callFlags
 	switch {
 	case f.plugin.path != "":
 		f.request.Name = f.plugin.address(name)
-		return withGrantAdvice(a.withPlugin(f.plugin, f.verbose, use))
+		return withGrantAdvice(a.withPlugin(ctx, f.plugin, f.verbose, use))
 	case f.detach:
 		client, err := a.lasting(ctx)
 		if err != nil {

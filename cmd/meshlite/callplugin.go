@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -101,7 +102,7 @@ func assignments(flag string, words []string) (map[string]string, error) {
 
 // withPlugin calls use with a client of a node that has the plugin, and is apart from
 // any that is running. It has the configuration's sources only if the plugin may call some.
-func (a *app) withPlugin(f pluginFlags, verbose bool, use func(*admin.Client) error) error {
+func (a *app) withPlugin(ctx context.Context, f pluginFlags, verbose bool, use func(*admin.Client) error) error {
 	plugin, err := f.plugin()
 	if err != nil {
 		return err
@@ -121,7 +122,7 @@ func (a *app) withPlugin(f pluginFlags, verbose bool, use func(*admin.Client) er
 		cfg.Logger = newLogger(a.err, runtime.Log{Level: "debug"}, new(slog.LevelVar))
 	}
 	addHooks(&cfg)
-	node, err := runtime.New(cfg)
+	node, err := startNode(ctx, cfg, a.commandLog())
 	if err != nil {
 		return err
 	}

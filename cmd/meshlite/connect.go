@@ -71,12 +71,7 @@ func endpoint(cfg runtime.ConfigFile) string {
 	if cfg.TLS.Cert != "" {
 		scheme = "https"
 	}
-	for _, everywhere := range []string{":", "0.0.0.0:", "[::]:"} {
-		if port, ok := strings.CutPrefix(address, everywhere); ok {
-			address = "localhost:" + port
-		}
-	}
-	return scheme + "://" + address + "/mcp"
+	return reachable(scheme+"://"+address) + "/mcp"
 }
 
 // bridgeEntry has absolute paths, since a client starts it with a folder and a PATH of its own.

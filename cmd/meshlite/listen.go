@@ -1,42 +1,63 @@
 package main
 
 import (
-	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
-	"sync/atomic"
-	"time"
+	"strings"
 
 	"github.com/meshlite/meshlite/runtime"
 )
 
 const defaultListen = "127.0.0.1:7700"
 
-// routes is all that is served on "listen". The admin API never is.
-func routes(node *runtime.Node) *http.ServeMux {
-	mux, mcp := http.NewServeMux(), node.Handler()
-	mux.Handle("/mcp", mcp)
-	mux.Handle("/mcp/{$}", mcp)
-	mux.Handle(runtime.OAuthMetadataPath, mcp)
-	mux.Handle(runtime.OAuthMetadataPath+"/", mcp)
-	return mux
+// endpoints are the URLs that a service has open. Each is "" if there is no port for it.
+type endpoints struct {
+	mcp     string
+	monitor string // set only if monitoring has a port of its own
+	signIn  func() string
 }
 
-// listen opens the node's HTTP ports, and returns the URL of its MCP endpoint, if any.
-func (s *service) listen(cfg runtime.ConfigFile) (url string, err error) {
-	if cfg.Listen == "" {
-		return "", nil
+// listen opens the node's HTTP ports. The admin API is on none of them.
+func (s *service) listen() (e endpoints, err error) {
+	cfg := &s.cfg
+	routes, monitorRoutes := http.NewServeMux(), http.NewServeMux()
+	if cfg.MonitorListen == "" {
+		monitorRoutes = routes
 	}
-	if err := s.node.CheckListen(hostPort(cfg.Listen)); err != nil {
-		return "", err
+	mountMCP(routes, s.node.Node)
+	ui, uiBase := mountMonitor(monitorRoutes, s.node.Node), ""
+
+	if cfg.Listen != "" {
+		if err := s.node.CheckListen(hostPort(cfg.Listen)); err != nil {
+			return e, err
+		}
+		if uiBase, err = s.ports.open(hostPort(cfg.Listen), routes, s.log); err != nil {
+			return e, err
+		}
+		e.mcp = uiBase + "/mcp"
+		if public, err := url.Parse(cfg.PublicURL); err == nil && public.Host != "" {
+			uiBase = public.Scheme + "://" + public.Host
+		}
 	}
-	base, err := s.ports.open(hostPort(cfg.Listen), routes(s.node), s.log)
-	return base + "/mcp", err
+	if cfg.MonitorListen != "" {
+		if e.monitor, err = s.ports.open(hostPort(cfg.MonitorListen), monitorRoutes, s.log); err != nil {
+			return e, err
+		}
+		uiBase = e.monitor
+	}
+	if uiBase != "" {
+		e.signIn = func() string { return reachable(uiBase) + ui.SignIn() }
+	}
+	return e, nil
+}
+
+func mountMCP(routes *http.ServeMux, node *runtime.Node) {
+	handler := node.Handler()
+	for _, pattern := range []string{"/mcp", "/mcp/{$}", runtime.OAuthMetadataPath, runtime.OAuthMetadataPath + "/"} {
+		routes.Handle(pattern, handler)
+	}
 }
 
 // hostPort takes a bare port to be on loopback.
@@ -47,69 +68,11 @@ func hostPort(address string) string {
 	return address
 }
 
-// ports are HTTP servers that share a certificate, and stop together.
-type ports struct {
-	servers     []*http.Server
-	certificate atomic.Pointer[tls.Certificate]
-
-	// fail is told if a server stops by itself.
-	fail func(error)
-}
-
-// open serves handler at an address, and returns its base URL.
-func (p *ports) open(address string, handler http.Handler, log *slog.Logger) (string, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return "", fmt.Errorf("%w; choose another address with --listen, or in the configuration", err)
+// reachable puts loopback in the place of a base URL's host, if that means every interface.
+func reachable(base string) string {
+	scheme, address, _ := strings.Cut(base, "://")
+	if host, port, err := net.SplitHostPort(address); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		return scheme + "://127.0.0.1:" + port
 	}
-	// There is no timeout on a whole request: the handlers set their own, and streams have none.
-	server := &http.Server{
-		Handler:           handler,
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       2 * time.Minute,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
-	p.servers = append(p.servers, server)
-	scheme, serve := "http", server.Serve
-	if p.certificate.Load() != nil {
-		server.TLSConfig = &tls.Config{
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return p.certificate.Load(), nil },
-		}
-		scheme, serve = "https", func(l net.Listener) error { return server.ServeTLS(l, "", "") }
-	}
-	go func() {
-		if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			p.fail(fmt.Errorf("serve %s: %w", address, err))
-		}
-	}()
-	return scheme + "://" + listener.Addr().String(), nil
-}
-
-// loadCertificate reads the certificate that new connections get, if files names one.
-func (p *ports) loadCertificate(files runtime.TLS) error {
-	if files == (runtime.TLS{}) {
-		return nil
-	}
-	if files.Cert == "" || files.Key == "" {
-		return errors.New("TLS needs both a cert and a key")
-	}
-	certificate, err := tls.LoadX509KeyPair(files.Cert, files.Key)
-	if err != nil {
-		return fmt.Errorf("load the TLS certificate: %w", err)
-	}
-	p.certificate.Store(&certificate)
-	return nil
-}
-
-// lastWriteTime is how long clients get to read their replies once the node has stopped.
-const lastWriteTime = 5 * time.Second
-
-func (p *ports) close(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, lastWriteTime)
-	defer cancel()
-	for _, server := range p.servers {
-		if server.Shutdown(ctx) != nil {
-			_ = server.Close() // what is left is a client that does not read
-		}
-	}
+	return base
 }

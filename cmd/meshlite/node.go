@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -40,14 +41,14 @@ func onlySource(address string) need {
 // withNode calls use with a client of the running node, or of one that lasts as long as use.
 func (a *app) withNode(ctx context.Context, need need, use func(*admin.Client) error) error {
 	cfg, cfgErr := a.readConfig()
-	var node *runtime.Node
+	var node tracedNode
 	client, err := a.reach(ctx, cfg.DataDir, momentary, func() (err error) {
 		if cfgErr != nil {
 			return cfgErr
 		}
 		need(&cfg.Config)
 		cfg.Transient = true
-		node, err = newNode(cfg.Config)
+		node, err = startNode(ctx, cfg.Config, a.commandLog())
 		return err
 	})
 	if err != nil {
@@ -68,19 +69,43 @@ func do[In, Out any](ctx context.Context, a *app, op admin.Op[In, Out], in In) (
 	return out, err
 }
 
-func newNode(cfg runtime.Config) (*runtime.Node, error) {
-	if err := makeDataDir(cfg.DataDir); err != nil {
-		return nil, fmt.Errorf("create the data folder: %w", err)
-	}
-	return runtime.New(cfg)
+// A tracedNode is a node with the exporter of its spans.
+type tracedNode struct {
+	*runtime.Node
+	flush func()
 }
+
+// startNode starts a node, and tells log if its spans cannot be exported.
+func startNode(ctx context.Context, cfg runtime.Config, log *slog.Logger) (node tracedNode, err error) {
+	if cfg.DataDir != "" {
+		if err := makeDataDir(cfg.DataDir); err != nil {
+			return node, fmt.Errorf("create the data folder: %w", err)
+		}
+	}
+	if node.flush, err = startTracing(ctx, &cfg, log); err != nil {
+		return node, err
+	}
+	if node.Node, err = runtime.New(cfg); err != nil {
+		node.flush()
+	}
+	return node, err
+}
+
+// Shutdown also sends the last spans.
+func (n tracedNode) Shutdown(ctx context.Context) error {
+	defer n.flush()
+	return n.Node.Shutdown(ctx)
+}
+
+// commandLog is for the little that a command other than serve has to log.
+func (a *app) commandLog() *slog.Logger { return slog.New(slog.NewTextHandler(a.err, nil)) }
 
 // ownDrainTime is how long a command's own node waits for a call that was cancelled.
 const ownDrainTime = 2 * time.Second
 
 // useOwn calls use with a client of a node that the command started, and closes the node.
-func (a *app) useOwn(node *runtime.Node, dataDir string, use func(*admin.Client) error) error {
-	server := admin.NewServer(node, admin.Info{Role: admin.Momentary, Version: version()})
+func (a *app) useOwn(node tracedNode, dataDir string, use func(*admin.Client) error) error {
+	server := admin.NewServer(node.Node, admin.Info{Role: admin.Momentary, Version: version()})
 	defer server.Close()
 	if dataDir != "" {
 		_ = server.Listen(dataDir) // it only tells other commands why they must wait

@@ -79,6 +79,9 @@ func needRestart(old, cfg runtime.ConfigFile) (keys []string) {
 	if old.Listen != cfg.Listen {
 		keys = append(keys, "listen")
 	}
+	if old.MonitorListen != cfg.MonitorListen {
+		keys = append(keys, "monitorListen")
+	}
 	if (old.TLS == runtime.TLS{}) != (cfg.TLS == runtime.TLS{}) {
 		keys = append(keys, "tls")
 	}

@@ -44,6 +44,7 @@ what it needs for the moment.`,
 		a.serveCommand(),
 		a.statusCommand(),
 		a.restartCommand(),
+		a.uiCommand(),
 		a.storeCommand(),
 	)
 	addGroup(root, "Using tools",

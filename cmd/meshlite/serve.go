@@ -16,16 +16,17 @@ import (
 
 // serveFlags take the place of the configuration's keys.
 type serveFlags struct {
-	listen     string
-	tls        runtime.TLS
-	log        runtime.Log
-	background bool
+	listen, monitorListen string
+	tls                   runtime.TLS
+	log                   runtime.Log
+	background            bool
 }
 
 func (f serveFlags) apply(cfg *runtime.ConfigFile) {
 	if cfg.Listen = cmp.Or(f.listen, cfg.Listen); cfg.Listen == "" && !f.background {
 		cfg.Listen = defaultListen
 	}
+	cfg.MonitorListen = cmp.Or(f.monitorListen, cfg.MonitorListen)
 	cfg.TLS = cmp.Or(f.tls, cfg.TLS)
 	cfg.Log = runtime.Log{Format: cmp.Or(f.log.Format, cfg.Log.Format), Level: cmp.Or(f.log.Level, cfg.Log.Level)}
 }
@@ -61,6 +62,7 @@ node, it starts one in the background, which exits after its last client.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", "", "`host:port` of the MCP endpoint (default "+defaultListen+")")
+	flags.StringVar(&f.monitorListen, "monitor-listen", "", "`host:port` for /healthz, /readyz, /metrics and /ui (default: beside the MCP endpoint)")
 	flags.BoolVar(&stdio, "stdio", false, "speak MCP on stdin and stdout")
 	flags.StringVar((*string)(&editor.Identity), "as", "", "with --stdio, judge the calls as this `identity` (default local)")
 	flags.StringVar(&editor.Expose, "expose", "", "with --stdio, show the editor all tools or a search: `all|search`")

@@ -22,7 +22,7 @@ type service struct {
 
 	log   *slog.Logger
 	level slog.LevelVar
-	node  *runtime.Node
+	node  tracedNode
 	ports ports
 }
 
@@ -35,22 +35,22 @@ func (a *app) serve(ctx context.Context, flags serveFlags) error {
 	if err := s.start(ctx); err != nil {
 		return err
 	}
-	url, err := s.listen(s.cfg)
+	open, err := s.listen()
 	if err != nil {
 		return errors.Join(err, s.stop())
 	}
-	server, err := s.openAdmin(url)
+	server, err := s.openAdmin(open)
 	defer server.Close()
 	if err != nil {
 		return errors.Join(err, s.stop())
 	}
 
-	s.announce(url)
+	s.announce(open)
 	var chores sync.WaitGroup
 	chores.Go(func() { s.announceSources(ctx) })
 	chores.Go(func() { watch.run(ctx, func() { s.reload(ctx) }) })
 	if flags.background {
-		awaitDisuse(ctx, s.node, server)
+		awaitDisuse(ctx, s.node.Node, server)
 	} else {
 		<-ctx.Done()
 	}
@@ -85,7 +85,7 @@ func (s *service) start(ctx context.Context) (err error) {
 	s.warnAbout(s.cfg)
 
 	other, err := s.app.reach(ctx, s.cfg.DataDir, passing, func() (err error) {
-		s.node, err = newNode(s.cfg.Config)
+		s.node, err = startNode(ctx, s.cfg.Config, s.log)
 		return err
 	})
 	switch {
@@ -99,12 +99,13 @@ func (s *service) start(ctx context.Context) (err error) {
 }
 
 // openAdmin returns a server to close even along with an error.
-func (s *service) openAdmin(url string) (*admin.Server, error) {
-	info := admin.Info{Role: admin.Serving, Version: version(), URL: url}
+func (s *service) openAdmin(open endpoints) (*admin.Server, error) {
+	info := admin.Info{Role: admin.Serving, Version: version(), URL: open.mcp}
 	if s.flags.background {
 		info.Role = admin.Background
 	}
-	server := admin.NewServer(s.node, info)
+	server := admin.NewServer(s.node.Node, info)
+	server.SignIn = open.signIn
 	err := server.Listen(s.cfg.DataDir)
 	if err != nil && !s.flags.background {
 		// Some file systems have no sockets, and the node's clients need none.

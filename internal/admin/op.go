@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -21,8 +20,7 @@ type None struct{}
 // A session is what an operation works with.
 type session struct {
 	*exchange
-	node *runtime.Node
-	info Info
+	*Server
 }
 
 func define[In, Out any](name string, run func(context.Context, *session, In) (Out, error)) Op[In, Out] {

@@ -12,7 +12,7 @@ import (
 // operations lists what a server serves.
 func operations() []handler {
 	return []handler{
-		describe, Status, Restart, Tools, AwaitTool, Explain, Call,
+		describe, Status, Restart, SignIn, Tools, AwaitTool, Explain, Call,
 		Invite, Join, Peers, RemovePeer,
 		CreateToken, Tokens, RevokeToken, Login, FinishLogin, Logout,
 		StartTask, Tasks, Task, WaitTask, AnswerTask, CancelTask, Calls, FollowCalls,
@@ -39,6 +39,14 @@ var Status = define("status", func(ctx context.Context, s *session, wait bool) (
 // Restart restarts the named source, and waits until it is ready.
 var Restart = define("restart", func(ctx context.Context, s *session, name string) (None, error) {
 	return None{}, s.node.Restart(ctx, name)
+})
+
+// SignIn gives a link that signs in to the dashboard, or "" if the node has no port for one.
+var SignIn = define("ui", func(_ context.Context, s *session, _ None) (string, error) {
+	if s.SignIn == nil {
+		return "", nil
+	}
+	return s.SignIn(), nil
 })
 
 // A ToolsRequest asks for a list of tools. The zero value asks for all.

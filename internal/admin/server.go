@@ -40,6 +40,9 @@ type Info struct {
 
 // A Server serves the operations on one node.
 type Server struct {
+	// SignIn, if it is set before Listen, makes links to the dashboard.
+	SignIn func() string
+
 	node *runtime.Node
 	info Info
 
@@ -145,6 +148,6 @@ func (s *Server) serve(conn net.Conn) {
 		if i < 0 {
 			return nil, fmt.Errorf("the running node (meshlite %s) has no operation %q; restart it", s.info.Version, first.Name)
 		}
-		return all[i].handle(ctx, &session{e, s.node, s.info}, first.Body)
+		return all[i].handle(ctx, &session{e, s}, first.Body)
 	})
 }
