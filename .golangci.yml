@@ -6,6 +6,8 @@ linters:
   default: standard
   enable: [bodyclose, errorlint, gocritic, misspell, nolintlint, revive, unconvert, usestdlibvars]
   settings:
+    errcheck:
+      exclude-functions: [github.com/meshlite/meshlite/runtime_test.wantFailure]
     misspell:
       ignore-rules: [cancelled]
     nolintlint:

@@ -43,3 +43,13 @@ unpack_apt() {
     dpkg-deb --extract "$1"_*.deb .
   )
 }
+
+# need_npm DIR: installs Node and the packages locked in DIR, and puts their programs on PATH.
+need_npm() {
+  need_conda node nodejs=22
+  if ! cmp -s "$1/package-lock.json" "$1/node_modules/.installed"; then
+    npm ci --prefix "$1"
+    cp "$1/package-lock.json" "$1/node_modules/.installed"
+  fi
+  PATH=$(realpath "$1")/node_modules/.bin:$PATH
+}

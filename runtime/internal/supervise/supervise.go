@@ -31,6 +31,7 @@ const (
 	defaultStartTimeout = time.Minute
 	firstBackoff        = 250 * time.Millisecond
 	longestBackoff      = 30 * time.Second
+	longestRetryAfter   = 5 * time.Minute
 
 	// A run that lasts this long, or serves a call, was healthy.
 	healthyRun = 10 * time.Second
@@ -222,6 +223,9 @@ func (s *Supervisor) backOff(ctx context.Context, err error, failures int) int {
 	if failures > 0 || !wasReady {
 		pause = min(firstBackoff<<min(failures, 10), longestBackoff)
 		pause = pause/2 + rand.N(pause/2)
+	}
+	if failure, ok := errors.AsType[*tool.Error](err); ok {
+		pause = max(pause, min(failure.RetryAfter, longestRetryAfter))
 	}
 	s.log.Warn("source is down", "error", err, "restartIn", pause.Round(time.Millisecond))
 	s.update(func(status *Status) {

@@ -1,0 +1,63 @@
+package runtime_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func TestReloadUnderLoadFailsNoCall(t *testing.T) {
+	program := testkit.Program(t, "runtime/testdata/mcpserver")
+	config := func(version int, other string) runtime.Config {
+		return runtime.Config{Servers: map[string]runtime.Server{
+			"same": {Command: program}, other: {Command: program}, "changed": {Command: program, Env: map[string]string{"V": fmt.Sprint(version)}},
+		}}
+	}
+	node := newNode(t, config(0, "s0"))
+	addHandler(t, node, "go/x", says("stays"))
+	callText(t, node, "same/request", nil)
+	since := sourceStatus(node, "same").Since
+
+	var calls atomic.Int64
+	var stop atomic.Bool
+	var load sync.WaitGroup
+	defer load.Wait()
+	defer stop.Store(true)
+	for range 4 {
+		load.Go(func() {
+			for ; !stop.Load(); calls.Add(1) {
+				if _, err := node.Call(t.Context(), "changed/request", nil); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	for version := 1; version <= 5; version++ {
+		target := calls.Load() + 20
+		testkit.Eventually(t, "calls", func() bool { return calls.Load() > target })
+		changes, err := node.Reload(t.Context(), config(version, fmt.Sprint("s", version)))
+		if want := fmt.Sprintf("{[s%d] [changed] [s%d] []}", version, version-1); err != nil || fmt.Sprint(changes) != want {
+			t.Fatalf("got the changes %v, %v; want %s", changes, err, want)
+		}
+	}
+	if callText(t, node, "go/x", nil); sourceStatus(node, "same").Since != since {
+		t.Error("a source that did not change was touched")
+	}
+
+	wrong := config(6, "s6")
+	wrong.Access = []runtime.Rule{{}}
+	if _, err := node.Reload(t.Context(), wrong); err == nil || sourceStatus(node, "s5").Name == "" {
+		t.Errorf("a wrong configuration gave %v, or took effect", err)
+	}
+	later := config(5, "s5")
+	later.Limits = tool.Limits{Hops: 2}
+	if changes, err := node.Reload(t.Context(), later); err != nil || strings.Join(changes.NeedRestart, "") != "limits" {
+		t.Errorf("got %+v, %v", changes, err)
+	}
+}
