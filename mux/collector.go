@@ -7,10 +7,14 @@ import (
 	"sync/atomic"
 )
 
+// tlsRecord is the most that one TLS record holds.
+const tlsRecord = 16 << 10
+
 // A collector joins yamux's writes, two for each frame, into few large ones.
 type collector struct {
-	to   io.Writer
-	wake chan struct{}
+	secure io.Writer
+	socket *socket // beneath secure
+	wake   chan struct{}
 
 	// calls counts the calls under way. With one, nothing is gained by waiting for others.
 	calls atomic.Int32
@@ -67,13 +71,24 @@ func (c *collector) flush() {
 		c.room.Broadcast()
 		if c.writeFailed == nil {
 			c.mu.Unlock()
-			_, err := c.to.Write(out)
+			err := c.send(out)
 			c.mu.Lock()
 			c.writeFailed = err
 		}
 		c.spare = out
 	}
 	c.flushing = false
+}
+
+func (c *collector) send(out []byte) error {
+	write := func() error {
+		_, err := c.secure.Write(out)
+		return err
+	}
+	if len(out) <= tlsRecord {
+		return write()
+	}
+	return c.socket.together(write)
 }
 
 func (c *collector) failure() error {

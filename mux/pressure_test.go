@@ -276,5 +276,5 @@ func TestALinkWithThousandsOfWaitingStreamsEndsPromptly(t *testing.T) {
 }
 
 func writeYamux(p *pair, version, kind byte) {
-	must(p.a.Link().wire.to.Write([]byte{version, kind, yamuxHeaderSize - 1: 0}))(p.t)
+	must(p.a.Link().wire.secure.Write([]byte{version, kind, yamuxHeaderSize - 1: 0}))(p.t)
 }

@@ -17,6 +17,10 @@ type socket struct {
 	// admitted lifts the bound on reading. It is set before the link's goroutines start.
 	admitted bool
 
+	writing sync.Mutex // TLS also writes while it reads, to answer a key update
+	holding bool
+	held    []byte
+
 	closing sync.Once
 }
 
@@ -41,6 +45,32 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if s.holding {
+		s.held = append(s.held, p...)
+		return len(p), nil
+	}
+	return s.send(p)
+}
+
+// together makes one write of all that write does. TLS makes one for each 16 KiB.
+func (s *socket) together(write func() error) error {
+	s.writing.Lock()
+	s.holding = true
+	s.writing.Unlock()
+	err := write()
+
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if err == nil {
+		_, err = s.send(s.held)
+	}
+	s.holding, s.held = false, s.held[:0]
+	return err
+}
+
+func (s *socket) send(p []byte) (int, error) {
 	n, err := s.Conn.Write(p)
 	s.sent.Add(int64(n))
 	return n, err

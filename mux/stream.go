@@ -40,8 +40,10 @@ func (s *stream) interrupt() { _ = s.yamux.SetDeadline(longAgo()) } // it never 
 func (s *stream) read() (arrival, error) {
 	limit := int64(s.link.config.Limits.Message)
 	a, err := s.frames.read(max(limit, smallFrame), &s.link.peer.account)
-	if a.size() > 4*smallFrame || a.dropped != nil {
-		s.yamux.Shrink() // or each idle stream would keep the buffer of its largest frame
+	// A stream keeps the buffer of its largest frame, which is a saving only while there are few.
+	const few = 8
+	if (a.size() > 4*smallFrame || a.dropped != nil) && s.link.Stats().Streams > few {
+		s.yamux.Shrink()
 	}
 	return a, err
 }

@@ -34,16 +34,15 @@ func yamuxBody(header []byte) int64 {
 type wire struct {
 	*collector
 	*intake
-	socket *socket
 }
 
 // newWire returns a wire that calls ending before yamux closes its session.
 func newWire(socket *socket, secure net.Conn, maxUnread int64, ending func()) *wire {
-	out := &collector{to: secure, wake: make(chan struct{}, 1)}
+	out := &collector{secure: secure, socket: socket, wake: make(chan struct{}, 1)}
 	out.room.L = &out.mu
 	in := &intake{from: secure, limit: maxUnread, ending: ending}
 	in.room.L = &in.mu
-	return &wire{out, in, socket}
+	return &wire{out, in}
 }
 
 func (w *wire) newSession(client bool) (*yamux.Session, error) {
