@@ -17,9 +17,9 @@ type footprint struct {
 }
 
 func benchFootprint(b *bench) error {
-	release := []string{"-trimpath", "-ldflags=-s -w"}
-	cli, cliErr := b.build("cmd/meshlite", nil, release...)
-	smallest, smallestErr := b.build("bench/smallest", nil, release...)
+	const stripped = "-ldflags=-s -w"
+	cli, cliErr := b.build("cmd/meshlite", nil, stripped)
+	smallest, smallestErr := b.build("bench/smallest", nil, stripped)
 	if err := errors.Join(cliErr, smallestErr); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func benchFootprint(b *bench) error {
 		return err
 	}
 	t := b.table("Start-up runs from `exec`, with a new data folder, to the reply of the first tool call over HTTP. "+
-		"Memory is the resident size half a second later. Binaries are built with `-trimpath -ldflags='-s -w'`.",
+		"Memory is the resident size half a second later. Binaries are built with `-ldflags='-s -w'`.",
 		"Program", "Start-up", "Idle memory", "Binary")
 	for i, program := range []struct{ name, path string }{{"`meshlite serve` with one stdio server", cli}, {"`bench/smallest`, with one Go tool", smallest}} {
 		file, err := os.Stat(program.path)

@@ -98,11 +98,11 @@ func (b *bench) overload() error {
 	return nil
 }
 
-// crowd counts only what ends within a window, since the last callers take long to be refused.
+// crowd counts only what ends within a window, after the rush of the callers' start.
 func (b *bench) crowd(r rival, callers int) (served, error) {
 	var replies, refusals atomic.Int64
 	window := scaled(b, 10*toolTime, 2*toolTime)
-	opens := time.Now().Add(toolTime * 3 / 2)
+	opens := time.Now().Add(toolTime * 11 / 2)
 	_, err := b.load(rival{r.name, func(ctx context.Context, caller int) error {
 		err, count := r.call(ctx, caller), &replies
 		if failure, ok := errors.AsType[*tool.Error](err); ok && failure.Code == tool.Overloaded && failure.Outcome == tool.NotRun {
