@@ -183,6 +183,7 @@ func TestMeshCallsWaitForACutLink(t *testing.T) {
 }
 
 func TestMeshSaysWhyAfterTheResumeWindow(t *testing.T) {
+	t.Parallel()
 	hub := newMeshNode(t, "hub")
 	laptop := newMeshNode(t, "laptop", func(cfg *runtime.Config) { cfg.Mesh.ResumeWindow = 200 * time.Millisecond })
 	laptop.join(hub)
@@ -199,6 +200,7 @@ func TestMeshSaysWhyAfterTheResumeWindow(t *testing.T) {
 }
 
 func TestMeshNoticesASilentPeer(t *testing.T) {
+	t.Parallel()
 	hub := newMeshNode(t, "hub")
 	laptop := newMeshNode(t, "laptop", func(cfg *runtime.Config) { cfg.Mesh.Silence = time.Second })
 	laptop.join(hub)

@@ -49,6 +49,7 @@ type faultRun struct {
 }
 
 func TestMeshFaultRun(t *testing.T) {
+	t.Parallel()
 	f := newFaultRun(t, *faultCalls)
 	var working sync.WaitGroup
 	for range 24 {
@@ -60,7 +61,7 @@ func TestMeshFaultRun(t *testing.T) {
 	}
 	f.misbehave(rand.New(rand.NewPCG(*faultSeed, 0)))
 	working.Wait()
-	testkit.Eventually(t, "the mesh to heal, with no call, stream or byte left over", f.atRest)
+	f.awaitRest()
 
 	tally := map[string]int{}
 	for id, outcome := range f.outcomes {
@@ -101,7 +102,7 @@ func newFaultRun(t *testing.T, calls int) *faultRun {
 		join(pair[0], pair[1], "")
 	}
 	join(4, 0, "n1")
-	testkit.Eventually(t, "the mesh to form", f.atRest)
+	f.awaitRest()
 	return f
 }
 
@@ -245,18 +246,24 @@ func (f *faultRun) part(side int) (heal func()) {
 	}
 }
 
-// atRest reports whether every node reaches every other, and holds nothing for any call.
-func (f *faultRun) atRest() bool {
+// awaitRest waits until every node reaches every other, and holds nothing for any call.
+func (f *faultRun) awaitRest() {
 	const ownStreams = 2 + 1 // a link's own, and one that carries the private link
 	for i := range f.nodes {
 		node := f.nodes[i].Load()
-		peers, _ := node.Peers(context.Background())
-		busy := slices.ContainsFunc(peers, func(p runtime.Peer) bool {
-			return p.State == "waiting" || p.Enrolled && p.State != "linked" || p.Tools == 0 || p.Calls > 0 || p.Streams > ownStreams
+		var peers []runtime.Peer
+		var status runtime.Status
+		f.t.Cleanup(func() {
+			if f.t.Failed() {
+				f.t.Logf("n%d had %d calls, %s and the peers %+v", i, status.InFlight, status.Buffered, peers)
+			}
 		})
-		if status := node.Status(); busy || len(peers) != 4 || status.InFlight > 0 || status.Buffered > 0 {
-			return false
-		}
+		testkit.Eventually(f.t, node.Name()+" to reach all, with no call, stream or byte left over", func() bool {
+			peers, _ = node.Peers(context.Background())
+			status = node.Status()
+			return len(peers) == 4 && status.InFlight == 0 && status.Buffered == 0 && !slices.ContainsFunc(peers, func(p runtime.Peer) bool {
+				return p.State == "waiting" || p.Enrolled && p.State != "linked" || p.Tools == 0 || p.Calls > 0 || p.Streams > ownStreams
+			})
+		})
 	}
-	return true
 }

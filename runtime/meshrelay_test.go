@@ -73,6 +73,7 @@ func TestMeshTurnsBackACallThatWouldCircle(t *testing.T) {
 }
 
 func TestMeshRingUsesTheShortestLiveRouteAndForgetsTheDeparted(t *testing.T) {
+	t.Parallel()
 	ring := newMeshLine(t, 5, func(cfg *runtime.Config) { cfg.Mesh.ResumeWindow = time.Second })
 	ring[0].awaitRoute("n1", "n2", "n3", "n4")
 	ring[0].join(ring[4])

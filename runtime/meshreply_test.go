@@ -57,6 +57,7 @@ var cutStride = flag.Int64("mesh.stride", 61, "the bytes between one cut and the
 // Package mux cuts one link at every byte. Here a cut takes every link on the way, and
 // the nodes have to dial again and find their routes by themselves.
 func TestMeshResumesAfterACutAnywhere(t *testing.T) {
+	t.Parallel()
 	onEachWay(t, func(t *testing.T, front, back *meshNode, door *testkit.Proxy) {
 		var runs, calls atomic.Int64
 		addHandler(t, back.Node, "kit/echo", func(_ context.Context, call *tool.Call) (tool.Result, error) {

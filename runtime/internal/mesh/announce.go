@@ -2,7 +2,6 @@ package mesh
 
 import (
 	"context"
-	"crypto/rand"
 	"slices"
 
 	"golang.org/x/time/rate"
@@ -26,18 +25,9 @@ type announcer struct {
 	caller    tool.Caller
 	hop       hop
 
-	// told is what the neighbour holds once it has read the batch that ends with mark.
-	told map[string]announcement
-	mark mark
+	history history
 	// crowded says that the last batch left something out.
 	crowded bool
-}
-
-// An announcement is a route as it was sent, with the choice that it was made from.
-type announcement struct {
-	route  *route
-	weight int
-	basis  choice
 }
 
 func newAnnouncer(n *neighbour) announcer {
@@ -57,11 +47,10 @@ func (a *announcer) run(ctx context.Context, link *mux.Link, ours want, wanted <
 	}
 	select {
 	case theirs := <-wanted:
-		if theirs.mark != a.mark || a.told == nil {
+		if !a.history.rewind(theirs.mark) {
 			// After a restart, calls that wait for this node should find the tools that they were for.
 			a.mesh.cfg.Dispatcher.AwaitSources(ctx)
 			d.emit(recordReset)
-			a.told = nil
 		}
 		a.follow(ctx, &d, int(theirs.limit))
 	case <-ctx.Done():
@@ -81,12 +70,16 @@ func (a *announcer) follow(ctx context.Context, d *differ, limit int) {
 		}
 		if dispatcher.Draining() { // asked after the offers, which a drain empties
 			d.emit(recordLeave)
-			a.told = nil
+			a.history = history{}
 			_ = d.flush() // the end of the link says the same
 			return
 		}
 		transit, changed := a.mesh.outlook(a.neighbour)
-		cost := a.tell(d, a.compose(own, transit, limit, stale), first)
+		now, weight := a.compose(own, transit, limit, stale)
+		cost := 1
+		if a.history.advance(d, now, first) { // the first batch on a link makes the routes live
+			cost = batchCost(weight)
+		}
 		if d.flush() != nil || pace.WaitN(ctx, cost) != nil {
 			return
 		}
@@ -122,24 +115,23 @@ func (a *announcer) own() *route {
 	return r
 }
 
-// compose returns all that the neighbour is to hold, within its limit. If the rules may
-// have changed, stale is set, and each route is cut down by them again.
-func (a *announcer) compose(own *route, transit []choice, limit int, stale bool) map[string]announcement {
-	all := make(map[string]announcement, len(transit)+1)
-	crowded := false
+// compose returns all that the neighbour is to hold, and its weight, which is within limit.
+// If the rules may have changed, stale is set, and each route is cut down by them again.
+func (a *announcer) compose(own *route, transit []choice, limit int, stale bool) (all map[string]announcement, weight int) {
+	all = make(map[string]announcement, len(transit)+1)
+	fitting := own.within(limit)
+	crowded := fitting != own
 	add := func(name string, next announcement) {
-		if next.weight > limit {
+		if weight+next.weight > limit {
 			crowded = true
 			return
 		}
-		all[name], limit = next, limit-next.weight
+		all[name], weight = next, weight+next.weight
 	}
-	fitting := own.within(limit)
-	crowded = fitting != own
 	add(a.hop.Name, announcement{route: fitting, weight: fitting.weight()})
 	for _, c := range transit {
 		if name := c.origin().Name; !c.crosses(a.neighbour.identity) {
-			next := a.told[name]
+			next := a.history.told[name]
 			if stale || next.basis != c {
 				next = a.extend(c)
 			}
@@ -150,7 +142,7 @@ func (a *announcer) compose(own *route, transit []choice, limit int, stale bool)
 		a.mesh.cfg.Log.Warn("some tools are not announced, since they pass a peer's mesh.catalogueLimit", "peer", a.neighbour.Name)
 	}
 	a.crowded = crowded
-	return all
+	return all, weight
 }
 
 // extend adds this node to a route's path, and cuts out what the rules deny to the neighbour.
@@ -172,26 +164,6 @@ func (a *announcer) extend(c choice) announcement {
 		r.sources = allowed
 	}
 	return announcement{r, r.weight(), c}
-}
-
-// tell writes the changes as one batch, and returns its cost. The first on a link is written even if it is empty.
-func (a *announcer) tell(d *differ, now map[string]announcement, first bool) (cost int) {
-	before, weight := d.records, 0
-	for name, old := range a.told {
-		if now[name].route == nil {
-			d.route(name, old.route, nil)
-		}
-	}
-	for name, next := range now {
-		d.route(name, a.told[name].route, next.route)
-		weight += next.weight
-	}
-	if a.told = now; !first && d.records == before {
-		return 1
-	}
-	rand.Read(a.mark[:])
-	d.commit(a.mark)
-	return batchCost(weight)
 }
 
 func (s *source) offer(node, name string) dispatch.Offer {

@@ -84,6 +84,46 @@ func mutate(random *rand.Rand, list *[]tool.Item) {
 	*list = items
 }
 
+func TestLostBatchesAreSentAgainAsChanges(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	far := routeAlong(offering(numberedTools(3)...), carol, bob, alice)
+	own, tools := routeAlong(nil, bob, alice), numberedTools(20)
+	var h history
+	var now map[string]announcement
+	tell := func(reset bool) [][]byte {
+		mutate(random, &tools)
+		now = map[string]announcement{"bob": {route: &route{path: own.path, sources: offering(tools...)}}}
+		if random.IntN(2) == 0 {
+			now["carol"] = announcement{route: far}
+		}
+		return record(func(d *differ) {
+			if reset {
+				d.emit(recordReset)
+			}
+			h.advance(d, now, true)
+		})
+	}
+	m := mirrorOf(bob, tool.MiB)
+	must(t, m.readAll(tell(true)))
+	for range 200 {
+		lost := random.IntN(maxUndo + 3)
+		for range lost {
+			tell(false)
+		}
+		resumed := h.rewind(m.mark)
+		if resumed != (lost <= maxUndo) {
+			t.Fatalf("after %d lost batches, resuming is %v", lost, resumed)
+		}
+		must(t, m.readAll(tell(!resumed)))
+		if !maps.EqualFunc(m.routes, now, func(r *route, a announcement) bool { return sameRoute(r, a.route) }) {
+			t.Fatalf("after %d lost batches the mirror is wrong", lost)
+		}
+	}
+	if h.rewind(mark{}) {
+		t.Error("a neighbour that holds nothing would be sent only changes")
+	}
+}
+
 func TestAChangeCostsItsOwnSize(t *testing.T) {
 	tools := numberedTools(10_000)
 	before := routeAlong(offering(tools...), carol, bob, alice)
