@@ -231,3 +231,19 @@ func TestCallsFollowsTheJournal(t *testing.T) {
 		t.Errorf("exit status %d, after:\n%s", code, follower.stdout.String())
 	}
 }
+
+func TestMonitoringCanHaveAPortOfItsOwn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `{"monitorListen": "0"}`)
+	node := s.serve()
+	tools, monitor := strings.TrimSuffix(node.url, "/mcp"), node.await(`monitoring on (http://127\.0\.0\.1:\d+)`)
+	for address, want := range map[string]int{monitor + "/healthz": 200, monitor + "/mcp": 404, tools + "/metrics": 404, tools + "/ui/": 404} {
+		response, err := http.Get(address)
+		if err != nil || response.Body.Close() != nil || response.StatusCode != want {
+			t.Errorf("%s: got %v, %v; want status %d", address, response, err, want)
+		}
+	}
+	if link := s.run("ui"); !strings.HasPrefix(link, monitor+"/ui/") {
+		t.Errorf("the dashboard's link is %s", link)
+	}
+}

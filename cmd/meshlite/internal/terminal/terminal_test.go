@@ -1,9 +1,13 @@
 package terminal
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
+	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 )
 
 func TestControlCharactersAreEscaped(t *testing.T) {
@@ -60,5 +64,24 @@ func TestTransientLineIsReplaced(t *testing.T) {
 	w.Line("done")
 	if want := "1/2\r\x1b[K2/2\r\x1b[Kdone\n"; out.String() != want {
 		t.Errorf("got %q, want %q", out.String(), want)
+	}
+}
+
+func TestInputLosesNothingToAnInterruptedRead(t *testing.T) {
+	source, feed := io.Pipe()
+	in := NewInput(source)
+	ended, end := context.WithCancel(t.Context())
+	end()
+	if _, err := in.Line(ended); !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+	go func() {
+		_, err := io.Copy(feed, iotest.OneByteReader(strings.NewReader("one\r\nthe rest")))
+		feed.CloseWithError(err)
+	}()
+	line, lineErr := in.Line(t.Context())
+	rest, restErr := io.ReadAll(in.Reader(t.Context()))
+	if line != "one" || string(rest) != "the rest" || lineErr != nil || restErr != nil {
+		t.Errorf("got %q, %v, then %q, %v", line, lineErr, rest, restErr)
 	}
 }

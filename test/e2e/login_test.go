@@ -1,0 +1,97 @@
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+)
+
+// serveBehindOAuth starts an MCP server with the tool "hello", which is its own
+// authorization server and approves everyone. It returns the endpoint.
+func serveBehindOAuth(t *testing.T) string {
+	server := mcp.NewServer(&mcp.Implementation{Name: "guarded"}, nil)
+	mcp.AddTool(server, &mcp.Tool{Name: "hello"}, func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, any, error) {
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: "welcome"}}}, nil, nil
+	})
+	tools := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true})
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		base := "http://" + r.Host
+		w.Header().Set("Content-Type", "application/json")
+		switch path := r.URL.Path; {
+		case path == "/mcp" && r.Header.Get("Authorization") == "Bearer granted":
+			tools.ServeHTTP(w, r)
+		case path == "/metadata":
+			fmt.Fprintf(w, `{"resource":"%[1]s/mcp","authorization_servers":[%[1]q]}`, base)
+		case path == "/.well-known/oauth-authorization-server":
+			fmt.Fprintf(w, `{"issuer":%[1]q,"authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token",
+				"response_types_supported":["code"],"code_challenge_methods_supported":["S256"]}`, base)
+		case path == "/authorize":
+			http.Redirect(w, r, r.FormValue("redirect_uri")+"?code=c0de&state="+r.FormValue("state"), http.StatusFound)
+		case path == "/token" && r.FormValue("code") == "c0de":
+			fmt.Fprint(w, `{"access_token":"granted","token_type":"Bearer"}`)
+		default:
+			w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+base+`/metadata"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	t.Cleanup(web.Close)
+	return web.URL + "/mcp"
+}
+
+// startLogin runs "login", and returns the address that it says to open.
+func (s *site) startLogin() (login *process, address string, input io.Writer) {
+	s.t.Helper()
+	cmd := s.command(context.Background(), "login", "up", "--no-browser")
+	input, err := cmd.StdinPipe()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	login = s.start(cmd)
+	testkit.Eventually(s.t, "an address to open", func() bool { return strings.HasSuffix(login.stdout.String(), "\n") })
+	return login, strings.TrimSpace(login.stdout.String()), input
+}
+
+func TestLoginByBrowserAndByPasting(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `{"mcpServers": {"up": {"url": "`+serveBehindOAuth(t)+`", "oauth": {"clientId": "me"}}}}`)
+	wantLoggedOut := func() {
+		t.Helper()
+		if out := s.try("call", "up/hello"); out.code != 1 || !strings.Contains(out.stderr, "meshlite login up") {
+			t.Fatalf("with no login: %+v", out)
+		}
+	}
+	wantLoggedIn := func(login *process) {
+		t.Helper()
+		if code := login.wait(); code != 0 || s.run("call", "up/hello") != "welcome" {
+			t.Fatalf("the login ended with %d", code)
+		}
+	}
+	wantLoggedOut()
+
+	login, address, _ := s.startLogin()
+	page, err := http.Get(address)
+	if err != nil || page.Body.Close() != nil || page.StatusCode != http.StatusOK {
+		t.Fatalf("the browser got %v, %v", page, err)
+	}
+	wantLoggedIn(login)
+
+	s.serve()
+	s.run("login", "up", "--logout")
+	wantLoggedOut()
+	login, address, input := s.startLogin()
+	request, err := url.Parse(address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	fmt.Fprintf(input, "%s?code=c0de&state=%s\r\n", request.Query().Get("redirect_uri"), request.Query().Get("state"))
+	wantLoggedIn(login)
+}
