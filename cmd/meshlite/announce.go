@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/meshlite/meshlite/runtime"
@@ -17,7 +18,12 @@ func (s *service) say(format string, args ...any) {
 	}
 }
 
+// warnAbout does not repeat itself, since another program may often rewrite the file.
 func (s *service) warnAbout(cfg runtime.ConfigFile) {
+	if slices.Equal(s.warnings, cfg.Warnings) {
+		return
+	}
+	s.warnings = cfg.Warnings
 	if s.cfg.Log.Format != "json" {
 		s.app.printWarnings(cfg)
 		return

@@ -162,7 +162,7 @@ func nearTool(name string, tools []runtime.Tool) string {
 		return hint
 	}
 	if i := slices.Index(tails, suggest.Nearest(path.Base(name), tails)); i >= 0 {
-		return suggest.Hint(addresses[i], addresses[i:i+1])
+		return suggest.Offer(addresses[i])
 	}
 	return ""
 }

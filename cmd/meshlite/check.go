@@ -45,7 +45,7 @@ func (a *app) check(strict bool) error {
 		a.printWarnings(cfg)
 		return err
 	}
-	problems := []error{checkLog(cfg.Log), new(ports).loadCertificate(cfg.TLS)}
+	problems := []error{checkServing(cfg), new(ports).loadCertificate(cfg.TLS)}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Servers)) {
 		if server := cfg.Servers[name]; !server.Disabled {
 			if err := server.Check(); err != nil {

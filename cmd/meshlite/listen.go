@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -58,6 +59,16 @@ func mountMCP(routes *http.ServeMux, node *runtime.Node) {
 	for _, pattern := range []string{"/mcp", "/mcp/{$}", runtime.OAuthMetadataPath, runtime.OAuthMetadataPath + "/"} {
 		routes.Handle(pattern, handler)
 	}
+}
+
+// checkServing checks the keys that the library leaves to its program.
+func checkServing(cfg runtime.ConfigFile) error {
+	for _, address := range []string{cfg.Listen, cfg.MonitorListen} {
+		if _, _, err := net.SplitHostPort(hostPort(address)); address != "" && (err != nil || strings.Contains(address, "/")) {
+			return fmt.Errorf("cannot listen on %q: give a host and a port, such as %s", address, defaultListen)
+		}
+	}
+	return checkLog(cfg.Log)
 }
 
 // hostPort takes a bare port to be on loopback.

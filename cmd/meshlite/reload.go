@@ -25,9 +25,18 @@ type configWatch struct {
 // watchConfig must come before the first reading, so that no change is missed.
 func watchConfig(path string) *configWatch {
 	w := &configWatch{path: path, hangups: make(chan os.Signal, 1)}
-	w.applied, _ = os.ReadFile(path) // the reader reports what is wrong with it
+	w.applied = w.read()
 	signal.Notify(w.hangups, syscall.SIGHUP)
 	return w
+}
+
+// read leaves alone a pipe, which can be read only once, and leaves errors to the reader.
+func (w *configWatch) read() []byte {
+	if info, err := os.Stat(w.path); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	data, _ := os.ReadFile(w.path)
+	return data
 }
 
 // run calls reload at each SIGHUP and each change, until ctx ends. It waits for the file
@@ -41,10 +50,10 @@ func (w *configWatch) run(ctx context.Context, reload func()) {
 		case <-ctx.Done():
 			return
 		case <-w.hangups:
-			w.applied, _ = os.ReadFile(w.path)
+			w.applied = w.read()
 			reload()
 		case <-poll.C:
-			now, _ := os.ReadFile(w.path)
+			now := w.read()
 			if len(now) > 0 && bytes.Equal(now, last) && !bytes.Equal(now, w.applied) {
 				w.applied = now
 				reload()

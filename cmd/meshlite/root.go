@@ -25,6 +25,7 @@ what it needs for the moment.`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 			a.understood = err == nil
+			a.configFlag, a.dataDirFlag = withHome(a.configFlag), withHome(a.dataDirFlag)
 			return err
 		},
 	}
@@ -81,7 +82,7 @@ func finish(cmd *cobra.Command) {
 	}
 	if !cmd.Runnable() {
 		// Left to itself, cobra would print the help and report success.
-		cmd.Run, cmd.RunE = nil, func(cmd *cobra.Command, _ []string) error {
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 			cmd.SetOut(cmd.ErrOrStderr())
 			_ = cmd.Help() // the exit status says enough if stderr is closed
 			return usageError{errReported}

@@ -16,9 +16,10 @@ import (
 
 // A service is a node that "meshlite serve" runs, with all that surrounds it.
 type service struct {
-	app   *app
-	flags serveFlags
-	cfg   runtime.ConfigFile // as it was at the start
+	app      *app
+	flags    serveFlags
+	cfg      runtime.ConfigFile // as it was at the start
+	warnings []string           // the latest that were shown
 
 	log   *slog.Logger
 	level slog.LevelVar
@@ -66,7 +67,10 @@ func (s *service) readConfig() (runtime.ConfigFile, error) {
 	cfg, err := s.app.readConfig()
 	s.flags.apply(&cfg)
 	if err == nil {
-		err = errors.Join(checkLog(cfg.Log), s.ports.loadCertificate(cfg.TLS))
+		err = checkServing(cfg)
+	}
+	if err == nil {
+		err = s.ports.loadCertificate(cfg.TLS)
 	}
 	return cfg, err
 }

@@ -76,7 +76,10 @@ func (a *app) taskGetCommand() *cobra.Command {
 				return nil
 			}
 			a.out.Line("")
-			return a.printResult(task.Result, resultFormat{})
+			if err := a.printResult(task.Result, resultFormat{}); !errors.Is(err, errReported) {
+				return err
+			}
+			return nil // the task was shown, whatever its tool said
 		},
 	}
 	jsonFlag(cmd, &asJSON)

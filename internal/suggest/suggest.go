@@ -27,11 +27,14 @@ func Nearest(name string, candidates []string) string {
 }
 
 // Hint returns `; did you mean "NAME"?` for the nearest candidate, or "".
-func Hint(name string, candidates []string) string {
-	if near := Nearest(name, candidates); near != "" {
-		return `; did you mean "` + near + `"?`
+func Hint(name string, candidates []string) string { return Offer(Nearest(name, candidates)) }
+
+// Offer returns `; did you mean "NAME"?`, or "" if name is empty.
+func Offer(name string) string {
+	if name == "" {
+		return ""
 	}
-	return ""
+	return `; did you mean "` + name + `"?`
 }
 
 func letters(name string) []rune {
