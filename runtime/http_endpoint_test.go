@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -55,7 +56,9 @@ func TestFrontKeepsAnSDKClientThroughErrorsAndCancellations(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			go func() { <-waiter.started; cancel() }()
 			_, cancelled := session.CallTool(ctx, &mcp.CallToolParams{Name: "t__wait"})
-			frontAwait(t, "the cancellation", waiter.ended)
+			if err := frontAwait(t, "the cancellation", waiter.ended); !errors.Is(err, context.Canceled) {
+				t.Errorf("%s, %T: the tool's context ended with %v", version, transport, err)
+			}
 			_, unknown := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "absent"})
 			if _, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: "t__hi"}); err != nil || cancelled == nil || unknown == nil {
 				t.Errorf("%s, %T: cancelled: %v; unknown: %v; then: %v", version, transport, cancelled, unknown, err)
