@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"unicode/utf8"
 )
 
 const header = "\x00asm\x01\x00\x00\x00"
@@ -73,8 +74,11 @@ func split(wasm []byte) (*sections, error) {
 		id, body := r.byte(), r.sized()
 		switch at := slices.IndexFunc(ahead, func(s step) bool { return s.id == id }); {
 		case id == customSection:
-			if names, ok := bytes.CutPrefix(body, []byte(nameSection)); ok {
-				found[id] = names
+			custom := &reader{data: body}
+			if name := custom.sized(); custom.err != nil || !utf8.Valid(name) {
+				r.fail("a custom section has a bad name")
+			} else if string(name) == nameSection {
+				found[id] = body[custom.pos:]
 			}
 		case id > dataCountSection:
 			r.unsupported("section", uint32(id))
@@ -189,7 +193,7 @@ func (m *module) encode(names []byte) []byte {
 }
 
 const (
-	nameSection             = "\x04name"
+	nameSection             = "name"
 	functionNamesSubsection = 1
 )
 
@@ -210,7 +214,9 @@ func (m *module) functionNames(section []byte) []byte {
 		if r.finish() != nil || names.n == 0 {
 			return nil
 		}
-		out := writer{append([]byte(nameSection), functionNamesSubsection)}
+		var out writer
+		out.sized([]byte(nameSection))
+		out.put(functionNamesSubsection)
 		out.sized(names.encode())
 		return out.data
 	}

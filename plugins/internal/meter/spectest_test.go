@@ -30,9 +30,9 @@ func specRoot(t testing.TB) string {
 }
 
 type specCommand struct {
-	Type, Name, As, Filename string
-	Line                     int
-	Action                   struct {
+	Type, Name, As, Filename, Text string
+	Line                           int
+	Action                         struct {
 		Type, Module, Field string
 		Args                []specValue
 	}
@@ -199,37 +199,59 @@ func readScript(t testing.TB, path string) []specCommand {
 	return script.Commands
 }
 
-// The folders of later proposals are included. A module from one of those may be
-// refused, but only for using the proposal.
-func TestEveryValidSpecificationModuleCompiles(t *testing.T) {
-	scripts, _ := filepath.Glob(filepath.Join(specRoot(t), "*", "testdata", "*.json"))
-	runtime := newRuntime(t)
-	compiled, later := 0, 0
+// eachSpecModule visits the binary modules that commands of the given types name.
+func eachSpecModule(t *testing.T, suites string, types []string, visit func(name string, c specCommand, wasm []byte)) {
+	root := specRoot(t)
+	scripts, _ := filepath.Glob(filepath.Join(root, suites, "testdata", "*.json"))
 	for _, script := range scripts {
-		suite := filepath.Base(filepath.Dir(filepath.Dir(script)))
 		for _, c := range readScript(t, script) {
-			if !slices.Contains([]string{"module", "assert_unlinkable", "assert_uninstantiable"}, c.Type) {
+			if !slices.Contains(types, c.Type) || filepath.Ext(c.Filename) != ".wasm" {
 				continue
 			}
-			wasm, err := os.ReadFile(filepath.Join(filepath.Dir(script), c.Filename))
+			path := filepath.Join(filepath.Dir(script), c.Filename)
+			wasm, err := os.ReadFile(path)
 			if err != nil {
 				t.Fatal(err)
 			}
-			switch err := compileMetered(t, runtime, wasm); {
-			case err == nil:
-				compiled++
-			case suite != "v1" && suite != "v2" && (isLaterProposal(err) || compile(t, runtime, wasm) != nil):
-				later++
-			default:
-				t.Errorf("%s/%s: %v", suite, c.Filename, err)
-			}
+			visit(filepath.ToSlash(path[len(root)+1:]), c, wasm)
 		}
 	}
-	if t.Logf("%d modules compiled; %d need a later proposal", compiled, later); compiled < 2000 {
+}
+
+// The suites of later proposals are included. The host leaves those proposals off, so a
+// module of theirs may be refused for using one.
+func TestEveryValidSpecificationModuleCompiles(t *testing.T) {
+	runtime := newRuntime(t)
+	compiled, later := 0, 0
+	eachSpecModule(t, "*", []string{"module", "assert_unlinkable", "assert_uninstantiable"}, func(name string, _ specCommand, wasm []byte) {
+		standard := strings.HasPrefix(name, "v1/") || strings.HasPrefix(name, "v2/")
+		switch err := compileMetered(t, runtime, wasm); {
+		case err == nil:
+			compiled++
+		case !standard && (strings.Contains(err.Error(), "is not part of WebAssembly 2.0") || compile(t, runtime, wasm) != nil):
+			later++
+		default:
+			t.Errorf("%s: %v", name, err)
+		}
+	})
+	if t.Logf("%d modules compiled; %d need a later proposal", compiled, later); compiled < 2700 {
 		t.Errorf("only %d modules compiled", compiled)
 	}
 }
 
-func isLaterProposal(err error) bool {
-	return strings.Contains(err.Error(), "is not part of WebAssembly 2.0")
+func TestInvalidSpecificationModulesStayInvalid(t *testing.T) {
+	runtime, refused := newRuntime(t), 0
+	eachSpecModule(t, "v2", []string{"assert_invalid", "assert_malformed"}, func(name string, c specCommand, wasm []byte) {
+		switch {
+		case compileMetered(t, runtime, wasm) != nil:
+			refused++
+		case c.Text == "undeclared function reference": // the global that replaces it declares it
+		case c.Type == "assert_invalid" && compile(t, runtime, wasm) == nil: // wazero's own leniency
+		default:
+			t.Errorf("%s compiles when metered, in spite of: %s", name, c.Text)
+		}
+	})
+	if t.Logf("%d modules refused", refused); refused < 2000 {
+		t.Errorf("only %d modules were refused", refused)
+	}
 }
