@@ -12,15 +12,20 @@ import (
 )
 
 func init() {
-	register(suite{name: "plugin-churn", about: "500 distinct Go plugins added, called and removed", order: 53, onRequest: true, run: pluginChurn})
+	register(suite{name: "plugin-churn", about: "500 distinct small plugins added, called and removed", order: 53,
+		run: func(b *bench) error { return b.churn(smallestGreeter()) }})
+	// It compiles each plugin twice, since their code outgrows the disk cache, and takes ten minutes on two cores.
+	register(suite{name: "plugin-churn-go", about: "500 distinct Go plugins added, called and removed", order: 54, onRequest: true,
+		run: func(b *bench) error {
+			module, err := b.buildGuest("echo")
+			if err != nil {
+				return err
+			}
+			return b.churn(module)
+		}})
 }
 
-// pluginChurn compiles every plugin, and so takes minutes.
-func pluginChurn(b *bench) error {
-	module, err := b.buildGuest("echo")
-	if err != nil {
-		return err
-	}
+func (b *bench) churn(module []byte) error {
 	dataDir, err := b.tempDir()
 	if err != nil {
 		return err
@@ -43,8 +48,8 @@ func pluginChurn(b *bench) error {
 			return node.AddPlugin(b.ctx, name, runtime.Plugin{Module: withCustomSection(module, name)})
 		}},
 		{"calling", func(name string) error {
-			result, err := node.Call(b.ctx, name+"/hello", map[string]string{"name": name})
-			return checkGuestReply([]byte(result.Text()), "Hello, "+name, err)
+			result, err := node.Call(b.ctx, name+"/hello", map[string]string{"name": "Ada"})
+			return checkGuestReply([]byte(result.Text()), "Hello, Ada", err)
 		}},
 		{"removing", func(name string) error { return node.Remove(b.ctx, name) }},
 	} {
@@ -69,7 +74,27 @@ func pluginChurn(b *bench) error {
 	return nil
 }
 
-// withCustomSection appends an empty section with a short name.
 func withCustomSection(module []byte, name string) []byte {
-	return slices.Concat(module, []byte{0, byte(1 + len(name)), byte(len(name))}, []byte(name))
+	return slices.Concat(module, []byte("\x00"+sized(sized(name))))
+}
+
+// sized puts its length before text of less than 128 bytes.
+func sized(text string) string { return string(rune(len(text))) + text }
+
+// smallestGreeter assembles a module like the one that ends docs/plugin-abi.md.
+func smallestGreeter() []byte {
+	const manifest, greeting = `{"tools":[{"name":"hello","inputSchema":{"type":"object"}}]}`, "Hello, Ada"
+	constant := func(n int) string { return "\x41" + string(rune(n)) } // of less than 64
+	reply := func(offset int, text string, status int) string {
+		return constant(offset) + constant(len(text)) + "\x10\x00" + constant(status)
+	}
+	const ifOp, otherwise, end = "\x20\x00\x04\x7f", "\x05", "\x0b"
+	return []byte("\x00asm\x01\x00\x00\x00" +
+		"\x01" + sized("\x02\x60\x02\x7f\x7f\x00\x60\x02\x7f\x7f\x01\x7f") + // the types of write and call
+		"\x02" + sized("\x01"+sized("meshlite_v1")+sized("write")+"\x00\x00") +
+		"\x03" + sized("\x01\x01") + // one function
+		"\x05" + sized("\x01\x00\x01") + // one page of memory
+		"\x07" + sized("\x02"+sized("memory")+"\x02\x00"+sized("call")+"\x00\x01") +
+		"\x0a" + sized("\x01"+sized("\x00"+ifOp+reply(len(manifest), greeting, 0)+otherwise+reply(0, manifest, 2)+end+end)) +
+		"\x0b" + sized("\x01\x00"+constant(0)+end+sized(manifest+greeting)))
 }

@@ -117,7 +117,7 @@ func checkJSON(t *testing.T, node *runtime.Node) {
 		wantWords(t, answer(t, node, "probe/echo", json.RawMessage(`{"text":"","real":0,"whole":`+whole+`}`)), "failed", `"whole"`)
 	}
 	large := strings.Repeat("x", 4<<20)
-	if got := answer(t, node, "probe/raw", json.RawMessage(tool.Text(large).JSON)); got != large {
+	if got := answer(t, node, "probe/raw", tool.Text(large).JSON); got != large {
 		t.Errorf("%d bytes of %d came back", len(got), len(large))
 	}
 }
@@ -151,7 +151,7 @@ func checkFailures(t *testing.T, node *runtime.Node) {
 	wantWords(t, fmt.Sprint(err), "denied", "allow.state")
 	_, err = node.Call(t.Context(), "bare/crash", nil)
 	wantWords(t, fmt.Sprint(err), "crashed", "last words")
-	wantText(t, answer(t, node, "bare/raw", json.RawMessage(tool.Text("again").JSON)), "again")
+	wantText(t, answer(t, node, "bare/raw", tool.Text("again").JSON), "again")
 }
 
 func checkRequests(t *testing.T, node *runtime.Node) {
