@@ -296,7 +296,7 @@ func TestAStdioServerCompiledToWASIIsAPlugin(t *testing.T) {
 			"TOKEN": {Value: "readable"},
 			"BOUND": {Value: "hidden", Host: "example.com", Header: "Key"},
 		},
-		Allow:    runtime.Allow{Paths: map[string]string{"/data": "ro:" + data}},
+		Allow: runtime.Allow{Paths: map[string]string{"/data": "ro:" + data}},
 	}
 	node := newPluginNode(t, runtime.Config{})
 	must(t, node.AddPlugin(t.Context(), "s", server))
