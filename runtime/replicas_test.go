@@ -101,3 +101,31 @@ func TestQuestionsCanBeAnsweredOnAnyReplica(t *testing.T) {
 	must(t, a.Shutdown(ended))
 	onB("ada", orphan, `{}`, "the replica has gone (unavailable, unknown)")
 }
+
+func TestPoolFollowUpFindsItsMemberFromAnyReplica(t *testing.T) {
+	settings, _ := sharedStore(t)
+	token, err := newNode(t, runtime.Config{Store: settings, Transient: true}).CreateToken(t.Context(), "ada", runtime.TokenOptions{Allow: []string{"**"}})
+	must(t, err)
+	var nodes []*runtime.Node
+	for _, name := range []string{"a", "b"} {
+		node := newNode(t, runtime.Config{Name: name, Store: settings, Mesh: runtime.Mesh{Listen: "127.0.0.1:0", Export: []string{"**"}}})
+		must(t, node.ConfigureFuncs("quiz", tool.Settings{Pool: true}))
+		addHandler(t, node, "quiz/ask", func(_ context.Context, call *tool.Call) (tool.Result, error) {
+			if call.RequestState != "" {
+				return tool.Text(name + " continues " + call.RequestState), nil
+			}
+			question := `{"resultType":"input_required","inputRequests":{"q":{"method":"roots/list"}},"requestState":"` + name + `"}`
+			return tool.Result{JSON: []byte(question), Type: tool.InputRequired}, nil
+		})
+		addHandler(t, node, "kit/ready", says("yes"))
+		nodes = append(nodes, node)
+	}
+	testkit.Eventually(t, "the replicas to link", func() bool {
+		_, err := nodes[1].Call(t.Context(), "a/kit/ready", nil)
+		return err == nil
+	})
+	question := answerQuiz(t.Context(), nodes[0], token, quizRound{}, "")
+	if reply := answerQuiz(t.Context(), nodes[1], token, question, `{}`); !strings.Contains(reply.body, "a continues a") {
+		t.Errorf("got %s, after %s", reply.body, question.body)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -56,9 +57,11 @@ func hasName(file *os.File, path string) bool {
 	return err == nil && os.SameFile(opened, named)
 }
 
+const draftSuffix = ".draft"
+
 // draft returns the name of a new bbolt file beside path, which fill has written.
 func draft(path string, fill func(*bolt.DB) error) (string, error) {
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*"+draftSuffix)
 	if err != nil {
 		return "", err
 	}
@@ -73,6 +76,21 @@ func draft(path string, fill func(*bolt.DB) error) (string, error) {
 		return "", err
 	}
 	return file.Name(), nil
+}
+
+// removeOldDrafts clears away what a crash left of a backup or a compaction. A recent
+// draft may be another process's.
+func removeOldDrafts(path string) {
+	files, _ := os.ReadDir(filepath.Dir(path))
+	for _, file := range files {
+		rest, ours := strings.CutPrefix(file.Name(), filepath.Base(path)+".")
+		if !ours || !strings.HasSuffix(rest, draftSuffix) {
+			continue
+		}
+		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) > time.Hour {
+			os.Remove(filepath.Join(filepath.Dir(path), file.Name()))
+		}
+	}
 }
 
 // create makes an empty store appear at path in one step. A crash cannot leave half of

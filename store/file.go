@@ -55,6 +55,7 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, fileError(path, err)
 	}
+	removeOldDrafts(path)
 	db.AllocSize = growthStep
 	f := &File{path: path, db: db, requests: make(chan *request), closing: make(chan struct{})}
 	f.close = sync.OnceValue(func() error {

@@ -8,10 +8,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"go.uber.org/goleak"
@@ -173,6 +175,17 @@ func TestRandomDamageIsNeverServed(t *testing.T) {
 	}
 	if found < 100 {
 		t.Errorf("only %d rounds did any damage", found)
+	}
+}
+
+func TestOpenRemovesOnlyAbandonedDrafts(t *testing.T) {
+	path, yesterday := store.Path(t.TempDir()), time.Now().Add(-24*time.Hour)
+	for suffix, written := range map[string]time.Time{".1.draft": yesterday, ".2.draft": time.Now(), ".3.replaced": yesterday} {
+		must(t, errors.Join(os.WriteFile(path+suffix, nil, 0o600), os.Chtimes(path+suffix, written, written)))
+	}
+	storetest.Open(t, path)
+	if left, _ := filepath.Glob(path + ".*"); !slices.Equal(left, []string{path + ".2.draft", path + ".3.replaced"}) {
+		t.Errorf("left %v", left)
 	}
 }
 
