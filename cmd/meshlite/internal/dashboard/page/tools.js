@@ -7,6 +7,7 @@ import { counted } from "./format.js";
 
 const query = /** @type {HTMLInputElement} */ (find("#query"));
 let offered = ""; // what the sources had when the list was last read
+let listed = "";
 
 query.addEventListener("input", () => search().catch(() => (offered = "")));
 
@@ -25,6 +26,9 @@ async function search() {
   const { total, tools } = await api(`tools?query=${encodeURIComponent(words)}`);
   if (words !== query.value) return; // a newer search is under way
   find("#tool-count").textContent = (tools.length < total ? `${tools.length} of ` : "") + counted(total, "tool");
+  const list = JSON.stringify(tools);
+  if (list === listed) return; // drawing it again would take the focus away
+  listed = list;
   find("#tools").replaceChildren(...tools.map((tool) => {
     const choice = button([address(tool.address), html("span", { class: "muted" }, tool.description ?? "")], () => {
       document.querySelector("#tools [aria-current]")?.removeAttribute("aria-current");
