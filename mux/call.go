@@ -99,7 +99,7 @@ func (c *outbound) awaitLane(ctx context.Context) (*lane, *tool.Error) {
 		switch l := p.link; {
 		case c.number != 0 && c.era != p.era:
 			return nil, tool.Errorf(tool.Unavailable, c.outcome(), "the link to %s was lost before a reply came: %w", name, p.lost)
-		case l == nil && c.number == 0:
+		case c.number == 0 && (l == nil || l.cut()):
 			return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "there is no link to %s", name)
 		case l == nil || !l.greeted || l == c.broken:
 			p.await(ctx)
@@ -109,6 +109,8 @@ func (c *outbound) awaitLane(ctx context.Context) (*lane, *tool.Error) {
 			return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "%s is shutting down", name)
 		case l.busy >= l.callLimit || c.number == 0 && len(p.calls) >= l.callLimit:
 			return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "the link to %s has %d calls in flight (limits.linkCalls)", name, l.callLimit)
+		case len(c.call.Arguments) > smallFrame && p.abandoned > p.account.share/2:
+			return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%s has yet to finish with %v of cancelled requests (limits.buffered)", name, tool.Size(p.abandoned))
 		default:
 			return l.takeLane(), nil
 		}
@@ -141,7 +143,7 @@ func (c *outbound) onEvent(ctx context.Context, l *Link, a arrival) {
 	c.seen = max(c.seen, event)
 	switch a.kind {
 	case kindNotice:
-		if a.dropped == nil {
+		if a.dropped == nil && isNotification(method) {
 			c.call.Notify(method, a.body)
 		}
 	case kindWithdraw:
@@ -152,6 +154,10 @@ func (c *outbound) onEvent(ctx context.Context, l *Link, a arrival) {
 		}
 		c.asker.ask(ctx, event, method, a, l.sendLimit)
 	}
+}
+
+func isNotification(method tool.Method) bool {
+	return method == tool.Progress || method == tool.Log || method == tool.Subscribed || method == tool.Updated
 }
 
 // conclude ends the call with its last news.
@@ -169,18 +175,22 @@ func (c *outbound) conclude(n *lane, last *news) (tool.Result, error) {
 
 // abandon cancels the call, and leaves a goroutine to read the lane up to the terminal frame.
 func (c *outbound) abandon(ctx context.Context, n *lane) error {
-	p, number := c.peer, c.number
+	p, number, size := c.peer, c.number, int64(len(c.call.Arguments))
 	failure := tool.Interrupted(ctx, tool.Unknown)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.post(errorFrame(kindCancel, number, failure))
 	p.dropCall(number)
+	p.abandoned += size
 	go func() {
 		next := <-n.arrivals
 		for ; !next.last(); next = <-n.arrivals {
 			p.account.release(next.charge)
 		}
 		p.release(n, number, &next)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.abandoned -= size
 	}()
 	return failure
 }

@@ -1,93 +1,6 @@
 package mux
 
-import (
-	"encoding/binary"
-	"errors"
-	"sync"
-	"time"
-)
-
-// Acknowledgements are collected, so that a small call costs no frame of its own for one.
-const (
-	ackDelay = 10 * time.Millisecond
-	ackBytes = 256 << 10 // of kept replies
-)
-
-// An outbox queues the frames of the control stream, so that no sender waits for the network.
-type outbox struct {
-	wake chan struct{}
-
-	mu     sync.Mutex
-	frames []frame
-	acks   []byte
-	acked  int // what the replies in acks cost the other side
-	timer  *time.Timer
-}
-
-// post queues a frame for the control stream.
-func (l *Link) post(f frame) {
-	o := &l.outbox
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if len(o.frames) > 4*l.config.Limits.LinkCalls+1024 {
-		l.end(errors.New("the other node does not read its control stream"))
-		return
-	}
-	o.frames = append(o.frames, f)
-	o.signal()
-}
-
-// acknowledge tells the other side, soon, that it may forget a call whose reply had the given size.
-func (o *outbox) acknowledge(call uint64, size int) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	first := len(o.acks) == 0
-	o.acks, o.acked = binary.AppendUvarint(o.acks, call), o.acked+size+entryCost
-	switch {
-	case o.acked >= ackBytes:
-		o.signal()
-	case first && o.timer == nil:
-		o.timer = time.AfterFunc(ackDelay, o.signal)
-	case first:
-		o.timer.Reset(ackDelay)
-	}
-}
-
-func (o *outbox) signal() {
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
-}
-
-// take empties the outbox. Acknowledgements come last, so that none overtakes its call's cancel.
-func (o *outbox) take() []frame {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	frames := o.frames
-	if len(o.acks) > 0 {
-		frames = append(frames, frame{kind: kindAck, body: o.acks})
-		o.acks = make([]byte, 0, min(len(o.acks), smallFrame))
-	}
-	o.frames, o.acked = nil, 0
-	return frames
-}
-
-func (l *Link) writeControl() {
-	for {
-		select {
-		case <-l.done:
-			return
-		case <-l.outbox.wake:
-		}
-		for _, f := range l.outbox.take() {
-			if err := l.control.write(f); err != nil {
-				_ = l.fail(err) // the link's error says it
-				return
-			}
-		}
-	}
-}
+import "sync"
 
 // converse sets up the link's own two streams, and reads the control stream until it fails.
 func (l *Link) converse(parts *sync.WaitGroup) (err error) {
@@ -101,6 +14,7 @@ func (l *Link) converse(parts *sync.WaitGroup) (err error) {
 	if l.messages, err = l.adopt(next()); err != nil {
 		return err
 	}
+	l.control.frugal, l.messages.frugal = true, true // they last as long as the link, and are mostly idle
 	parts.Go(l.writeControl)
 	if err := l.readControl(l.peer.onGreeting); err != nil {
 		return err
@@ -119,9 +33,6 @@ func (l *Link) readControl(handle func(*Link, arrival, *fieldSet) error) error {
 	a, err := l.control.frames.read(limit, nil)
 	if err != nil {
 		return err
-	}
-	if a.size() > piece {
-		l.control.yamux.Shrink()
 	}
 	if a.dropped != nil {
 		return a.dropped
@@ -146,6 +57,35 @@ func onControl(l *Link, a arrival, fields *fieldSet) error {
 		return &Goodbye{printable(a.body)}
 	default:
 		return l.peer.onControl(l, a, fields)
+	}
+	return nil
+}
+
+// onControl handles the control frames that concern calls.
+func (p *Peer) onControl(l *Link, a arrival, fields *fieldSet) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.link != l {
+		return nil // its numbers may be those of another epoch
+	}
+	switch a.kind {
+	case kindAck:
+		return eachNumber(a.body, p.ledger.acknowledge)
+	case kindCancel:
+		if len(a.body) > smallFrame {
+			return violation("a cancel with too long a reason")
+		}
+		p.ledger.cancel(a.call, parseError(a.body))
+	case kindAnswer:
+		p.ledger.answer(a, fields.number(tagEvent))
+	case kindDraining:
+		l.draining = true
+		p.settle()
+	case kindSettled:
+		l.settled = true
+		p.wake()
+	default:
+		return unexpected(a.kind)
 	}
 	return nil
 }

@@ -13,12 +13,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
-
-	"github.com/meshlite/meshlite/tool"
 )
-
-// MaxMessage bounds what [Link.Send] sends.
-const MaxMessage = 64 << 20
 
 // Reasons for the end of a link.
 var (
@@ -144,43 +139,6 @@ func (l *Link) Stats() LinkStats {
 	return LinkStats{time.Duration(l.rtt.Load()), l.wire.socket.sent.Load(), l.wire.socket.received.Load(), len(l.streams)}
 }
 
-// Send passes a message to the other side's [Link.Receive], in order. It waits while the
-// other side is behind. Messages belong to one link, and are not sent again after a cut.
-func (l *Link) Send(message []byte) error {
-	if len(message) > MaxMessage {
-		return tool.Errorf(tool.TooLarge, tool.NotRun, "a link message of %d bytes is over the limit of %v", len(message), tool.Size(MaxMessage))
-	}
-	if !l.awaitReady() {
-		return l.err
-	}
-	l.sending.Lock()
-	defer l.sending.Unlock()
-	if err := l.messages.write(frame{kind: kindMessage, body: message}); err != nil {
-		return l.awaitEnd(err)
-	}
-	return l.Err()
-}
-
-// Receive returns the next message, or why the link ended once those that came are read.
-func (l *Link) Receive() ([]byte, error) {
-	if !l.awaitReady() {
-		return nil, l.err
-	}
-	l.receiving.Lock()
-	defer l.receiving.Unlock()
-	a, err := l.messages.frames.read(MaxMessage, nil)
-	l.messages.yamux.Shrink()
-	switch {
-	case err != nil:
-		return nil, l.awaitEnd(err)
-	case a.dropped != nil:
-		return nil, l.awaitEnd(a.dropped)
-	case a.kind != kindMessage:
-		return nil, l.awaitEnd(unexpected(a.kind))
-	}
-	return a.body, nil
-}
-
 // awaitReady reports whether the other side has greeted. If not, the link has ended.
 func (l *Link) awaitReady() bool {
 	select {
@@ -282,6 +240,7 @@ func (l *Link) adopt(inner *yamux.Stream, err error) (*stream, error) {
 		s.interrupt()
 	}
 	l.streams[inner.StreamID()] = s
+	s.frugal = len(l.streams) > roomyStreams
 	return s, nil
 }
 

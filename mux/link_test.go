@@ -166,7 +166,7 @@ func TestNoCallThatRacesAShutdownIsLeftUnknown(t *testing.T) {
 		var callers sync.WaitGroup
 		for range 8 {
 			callers.Go(func() {
-				got := ending{}
+				var got ending
 				for got = call(t.Context(), p.a.Peer, request("{}")); got.err == nil; got = call(t.Context(), p.a.Peer, request("{}")) {
 					replies.Add(1)
 				}
@@ -252,6 +252,8 @@ func TestAStreamIsANetConn(t *testing.T) {
 	far.Close()
 	_, err := p.b.Link().OpenStream(t.Context(), nil)
 	wantError(t, err, "takes no streams")
+	_, err = p.a.Link().OpenStream(t.Context(), make([]byte, MaxHello+1))
+	wantError(t, err, "label is over the limit")
 }
 
 func TestStreamsAreBounded(t *testing.T) {

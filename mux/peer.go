@@ -4,19 +4,14 @@ import (
 	"context"
 	"crypto/ed25519"
 	"encoding/base64"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/meshlite/meshlite/tool"
 )
-
-// goodbyeTime bounds the wait for the other side to take a goodbye.
-const goodbyeTime = time.Second
 
 // PeerConfig describes a neighbour.
 type PeerConfig struct {
@@ -61,6 +56,9 @@ type Peer struct {
 	calls  map[uint64]bool // those under way, and whether each is a subscription
 	era    uint64          // grows when calls under way can no longer be resumed
 	lost   error           // why it last grew
+
+	// abandoned counts the bytes of the requests that lanes hold for callers who have left.
+	abandoned int64
 
 	// Calls from the neighbour.
 	farEpoch uint64
@@ -146,76 +144,6 @@ func (p *Peer) Stats() PeerStats {
 	return PeerStats{len(p.calls), p.ledger.running, p.ledger.kept, tool.Size(p.ledger.keptBytes)}
 }
 
-// Shutdown refuses new calls from the neighbour, ends its subscriptions, waits until every
-// other call in either direction has its reply, and then closes the peer. A link that is
-// attached meanwhile is used. If ctx ends first, Shutdown closes at once and says so.
-func (p *Peer) Shutdown(ctx context.Context, reason string) error {
-	defer p.Close(reason)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.draining {
-		p.draining = true
-		p.post(frame{kind: kindDraining})
-		p.ledger.endSubscriptions(errDraining(tool.Unknown))
-	}
-	for !p.drained() {
-		if !p.await(ctx) {
-			return fmt.Errorf("calls with %s were still under way: %w", p.about.Name, context.Cause(ctx))
-		}
-	}
-	return nil
-}
-
-func errDraining(outcome tool.Outcome) *tool.Error {
-	return tool.Errorf(tool.Unavailable, outcome, "the node is shutting down")
-}
-
-func (p *Peer) drained() bool {
-	if p.closed {
-		return true
-	}
-	for _, subscription := range p.calls {
-		if !subscription {
-			return false
-		}
-	}
-	if p.link == nil {
-		return len(p.ledger.entries) == 0
-	}
-	return p.link.settled
-}
-
-// Close ends the peer for good. Calls to the neighbour fail, those from it are cancelled,
-// and it is told the reason if it still listens. Close does not wait for handlers.
-func (p *Peer) Close(reason string) {
-	p.mu.Lock()
-	l := p.link
-	if !p.closed {
-		p.closed = true
-		if l != nil {
-			l.parting.Store(true)
-			l.post(frame{kind: kindGoodbye, body: []byte(printable([]byte(reason)))})
-			p.unlink()
-		}
-		p.lose(ErrClosed)
-	}
-	p.mu.Unlock()
-	if l == nil {
-		return
-	}
-	// The other side hangs up when it has read the goodbye. If we did, TCP might discard it.
-	awaitBriefly(l.done)
-	l.end(ErrClosed)
-	awaitBriefly(l.stopped)
-}
-
-func awaitBriefly(done <-chan struct{}) {
-	select {
-	case <-done:
-	case <-time.After(goodbyeTime):
-	}
-}
-
 // detach is called when a link has ended.
 func (p *Peer) detach(l *Link) {
 	p.mu.Lock()
@@ -229,7 +157,7 @@ func (p *Peer) detach(l *Link) {
 	}
 }
 
-// The methods below are called with p.mu held, but for those that take a frame.
+// The methods below are called with p.mu held.
 
 // unlink leaves the peer with no link, and starts the resume window.
 func (p *Peer) unlink() {
@@ -289,78 +217,5 @@ func (p *Peer) await(ctx context.Context) bool {
 		return true
 	case <-ctx.Done():
 		return false
-	}
-}
-
-func (p *Peer) greeting() frame {
-	f := frame{kind: kindGreeting}
-	f.fields = f.fields.
-		number(tagNumber, p.issued).
-		number(tagEpoch, p.epoch).
-		number(tagMessageLimit, uint64(p.config.Limits.Message)).
-		number(tagCallLimit, uint64(p.config.Limits.LinkCalls))
-	for number := range p.calls {
-		f.body = binary.AppendUvarint(f.body, number)
-	}
-	return f
-}
-
-func (p *Peer) onGreeting(l *Link, a arrival, fields *fieldSet) error {
-	epoch := fields.number(tagEpoch)
-	if a.kind != kindGreeting || epoch == 0 {
-		return violation("the control stream does not start with a greeting")
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.link != l {
-		return ErrReplaced
-	}
-	if epoch != p.farEpoch {
-		p.lose(errors.New("the other node has restarted"))
-		// Any call that it has made so far may have run here before this Peer existed.
-		p.farEpoch, p.ledger.mark = epoch, fields.number(tagNumber)
-	}
-	if err := p.ledger.keepOnly(a.body); err != nil {
-		return err
-	}
-	l.sendLimit = int64(min(fields.number(tagMessageLimit), uint64(p.config.Limits.Message)))
-	l.callLimit = int(min(fields.number(tagCallLimit), uint64(p.config.Limits.LinkCalls), math.MaxInt32))
-	l.greeted = true
-	close(l.ready)
-	p.stopExpiry()
-	p.wake()
-	return nil
-}
-
-// onControl handles the control frames that concern calls.
-func (p *Peer) onControl(l *Link, a arrival, fields *fieldSet) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.link != l {
-		return nil // its numbers may be those of another epoch
-	}
-	switch a.kind {
-	case kindAck:
-		return eachNumber(a.body, p.ledger.acknowledge)
-	case kindCancel:
-		p.ledger.cancel(a.call, parseError(a.body))
-	case kindAnswer:
-		p.ledger.answer(a, fields.number(tagEvent))
-	case kindDraining:
-		l.draining = true
-		p.settle()
-	case kindSettled:
-		l.settled = true
-		p.wake()
-	default:
-		return unexpected(a.kind)
-	}
-	return nil
-}
-
-// settle tells a draining neighbour when no call waits for it any more.
-func (p *Peer) settle() {
-	if p.link != nil && p.link.draining && len(p.calls) == 0 {
-		p.post(frame{kind: kindSettled})
 	}
 }

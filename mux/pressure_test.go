@@ -95,6 +95,21 @@ func TestAPeerThatReadsNoRepliesIsBoundedAndThenDropped(t *testing.T) {
 	})
 }
 
+func TestRequestsLeftWithASlowPeerAreBounded(t *testing.T) {
+	p := newPair(t, side{Config: Config{Limits: tool.Limits{Message: tool.MiB, Buffered: 8 * tool.MiB}}}, side{handler: echo})
+	large := object(1 << 20)
+	impatient := func() ending {
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		defer cancel()
+		return call(ctx, p.a.Peer, request(large))
+	}
+	p.net.Stall(true)
+	testkit.Eventually(t, "a refusal", func() bool { return tool.CodeOf(impatient().err) == tool.Overloaded })
+	call(t.Context(), p.a.Peer, request(large)).wantFailure(t, tool.Overloaded, tool.NotRun, "3 MiB of cancelled requests")
+	p.net.Stall(false)
+	testkit.Eventually(t, "room again", func() bool { return call(t.Context(), p.a.Peer, request(large)).err == nil })
+}
+
 func TestRepliesThatAreNeverAcknowledgedAreBounded(t *testing.T) {
 	const kept = 64 * tool.KiB
 	p := newPair(t, side{}, side{Config: Config{Kept: kept}, handler: echo})
@@ -168,6 +183,7 @@ func TestViolationsEndTheLink(t *testing.T) {
 		"kind 0x40 where none belongs": func(t *testing.T, l *Link) { send(t, openStream(t, l), frame{kind: kindReply}) },
 		"kind 0x10 where none belongs": func(_ *testing.T, l *Link) { l.post(frame{kind: kindGreeting}) },
 		"malformed fields":             func(t *testing.T, l *Link) { send(t, openStream(t, l), frame{kind: kindRequest, fields: []byte{1, 9}}) },
+		"too long a reason":            func(_ *testing.T, l *Link) { l.post(frame{kind: kindCancel, body: make([]byte, piece)}) },
 		"one call twice": func(t *testing.T, l *Link) {
 			send(t, openStream(t, l), requestFrame(1, "{}"), requestFrame(1, "{}"))
 		},
@@ -248,9 +264,14 @@ func TestOnlyATerminalFrameMeansSuccess(t *testing.T) {
 func TestWhatALaterRevisionAddsIsSkipped(t *testing.T) {
 	p := impersonate(t, encode(
 		frame{kind: kindOptional + 5, body: []byte("new")},
+		frame{kind: kindNotice, call: 1, fields: fieldList(nil).text(tagMethod, "notifications/new")},
 		frame{kindReply, 1, fieldList(nil).text(200, "new"), []byte("{}")},
 	))
-	call(t.Context(), p.a.Peer, request("{}")).want(t, "{}")
+	c := request("{}")
+	l := listen(c, nil)
+	if call(t.Context(), p.a.Peer, c).want(t, "{}"); len(l.notices) > 0 {
+		t.Error("the caller was sent a notification of an unknown kind")
+	}
 }
 
 func TestALinkWithThousandsOfWaitingStreamsEndsPromptly(t *testing.T) {

@@ -36,9 +36,6 @@ type Stream struct {
 // OpenStream opens a stream to the other side's [PeerConfig.OnStream], which receives
 // label. ctx bounds only the opening.
 func (l *Link) OpenStream(ctx context.Context, label []byte) (*Stream, error) {
-	if len(label) > MaxHello {
-		return nil, fmt.Errorf("a stream's label of %d bytes is over the limit of %d", len(label), MaxHello)
-	}
 	type opening struct {
 		stream *Stream
 		err    error
@@ -99,6 +96,8 @@ func (l *Link) acceptRaw(s *stream, open arrival) {
 	switch {
 	case open.dropped != nil:
 		refusal = open.dropped
+	case len(open.body) > MaxHello:
+		refusal = tool.Errorf(tool.TooLarge, tool.NotRun, "a stream's label is over the limit of %d bytes", MaxHello)
 	case l.peer.about.OnStream == nil:
 		refusal = tool.Errorf(tool.Denied, tool.NotRun, "the node takes no streams on this link")
 	default:

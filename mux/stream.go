@@ -9,12 +9,18 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
+// roomyStreams is how many streams of a link keep their buffers, which only ever grow.
+const roomyStreams = 96
+
 // A stream is a yamux stream of frames. One goroutine may read it while another writes.
 type stream struct {
 	link   *Link
 	yamux  *yamux.Stream
 	frames frameReader
 	head   []byte
+
+	// frugal gives up yamux's buffer whenever it is empty.
+	frugal bool
 
 	// due is the link's tick by which the other side must have done its part, or zero.
 	// yamux cannot free one stream, so one that is overdue ends the link.
@@ -30,6 +36,9 @@ func (s *stream) Read(p []byte) (int, error) {
 	if n == 0 && errors.Is(err, yamux.ErrTimeout) && s.link.cut() {
 		n, err = s.yamux.Read(p) // the interruption can outrun the last bytes
 	}
+	if s.frugal {
+		s.yamux.Shrink()
+	}
 	s.link.wire.consumed(n)
 	return n, err
 }
@@ -39,13 +48,7 @@ func (s *stream) interrupt() { _ = s.yamux.SetDeadline(longAgo()) } // it never 
 // read returns the next frame, charged to the peer.
 func (s *stream) read() (arrival, error) {
 	limit := int64(s.link.config.Limits.Message)
-	a, err := s.frames.read(max(limit, smallFrame), &s.link.peer.account)
-	// A stream keeps the buffer of its largest frame, which is a saving only while there are few.
-	const few = 8
-	if (a.size() > 4*smallFrame || a.dropped != nil) && s.link.Stats().Streams > few {
-		s.yamux.Shrink()
-	}
-	return a, err
+	return s.frames.read(max(limit, smallFrame), &s.link.peer.account)
 }
 
 func (s *stream) write(f frame) error {
@@ -101,7 +104,7 @@ func (s *stream) finish() {
 		s.expectProgress()
 		_ = s.yamux.Close() // it never fails
 		if _, err := io.Copy(io.Discard, s); err != nil {
-			s.link.fail(err)
+			_ = s.link.fail(err) // the link's error says it
 		}
 	}
 	s.link.mu.Lock()
