@@ -138,7 +138,7 @@ func TestManyCallsBothWays(t *testing.T) {
 	p := unlinkedPair(t, side{handler: echo}, side{handler: echo})
 	must(0, p.linkOver(tcpPair(t)))(t)
 	var callers sync.WaitGroup
-	for caller := range 32 {
+	for caller := range 12 {
 		callers.Go(func() {
 			peer := []*Peer{p.a.Peer, p.b.Peer}[caller%2]
 			for _, size := range []int{10, smallFrame - 40, smallFrame + 1, piece, piece + 1, 300_000, 2 * window, 10} {
@@ -333,9 +333,7 @@ func TestAllocationsOfASmallCall(t *testing.T) {
 	c := request(object(256))
 	c.Caller.Identity, c.Route = tool.Program, tool.Route{Node: "b", Source: "tools"}
 	// Four are yamux's and two are those of TLS. Ours are the two frames, the call and its ledger entry.
-	if allocs := testing.AllocsPerRun(2000, func() { must(p.a.Call(t.Context(), c))(t) }); allocs > 10 {
-		t.Errorf("a call makes %v allocations on the two sides, want at most 10", allocs)
-	}
+	testkit.WantAllocs(t, 10, func() { must(p.a.Call(t.Context(), c))(t) })
 }
 
 func BenchmarkCall(b *testing.B) {

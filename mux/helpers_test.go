@@ -207,13 +207,11 @@ func request(arguments string) *tool.Call {
 	return &tool.Call{Method: tool.CallTool, Name: "echo", Arguments: json.RawMessage(arguments)}
 }
 
-// object returns a JSON object of the given size, in which no two pieces are alike.
+// object returns a JSON object of the given size. Its period is odd, so a piece that
+// is lost, repeated or out of place shows.
 func object(size int) string {
-	var text strings.Builder
-	for i := 0; text.Len() < size; i++ {
-		fmt.Fprintf(&text, "%d,", i)
-	}
-	return `{"t":"` + text.String()[:size-8] + `"}`
+	const period = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 -+*/"
+	return `{"t":"` + strings.Repeat(period, size/len(period)+1)[:size-8] + `"}`
 }
 
 // A gate is an echo tool that waits to be let through.

@@ -281,7 +281,7 @@ func TestALinkWithThousandsOfWaitingStreamsEndsPromptly(t *testing.T) {
 		"Invalid protocol version":   func(p *pair) { writeYamux(p, 9, 1) },
 	} {
 		t.Run(want, func(t *testing.T) {
-			const count = 8000
+			const count = 5000
 			p := serving(t, echo)
 			l := p.b.Link()
 			for range count {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -23,12 +24,9 @@ func TestASmallPeerCallAllocatesLittle(t *testing.T) {
 	must(t, err)
 
 	message := json.RawMessage(`{"text":"` + strings.Repeat("x", 245) + `"}`)
-	allocations := testing.AllocsPerRun(2000, func() {
+	testkit.WantAllocs(t, 24, func() {
 		if result, err := near.Call(t.Context(), "far/tools/echo", message); string(result.JSON) != string(message) {
 			t.Fatalf("got %s and error %v", result.JSON, err)
 		}
 	})
-	if t.Logf("%v allocations", allocations); allocations > 24 {
-		t.Error("a call may make 24 allocations on the two nodes")
-	}
 }
