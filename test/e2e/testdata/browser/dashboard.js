@@ -9,7 +9,7 @@ const [link, site, screenshots] = process.argv.slice(2);
 const origin = new URL(link).origin;
 const executablePath = execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
 const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
+const page = await browser.newPage({ viewport: { width: 1280, height: 820 } });
 page.setDefaultTimeout(60_000);
 
 /** @type {string[]} */
@@ -77,6 +77,7 @@ try {
   await child.locator(".badge", { hasText: "ready" }).waitFor();
   await page.waitForFunction(() => (document.querySelector("#rate polyline")?.getAttribute("points") ?? "").includes(" "));
 
+  await page.getByRole("link", { name: "Overview" }).blur();
   if (screenshots) await page.waitForTimeout(55_000); // fills the plots
   await picture("light");
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
