@@ -50,7 +50,11 @@ type faultRun struct {
 
 func TestMeshFaultRun(t *testing.T) {
 	t.Parallel()
-	f := newFaultRun(t, *faultCalls)
+	calls := *faultCalls
+	if testing.Short() {
+		calls = 8 * callsPerFault // one fault of each kind
+	}
+	f := newFaultRun(t, calls)
 	var working sync.WaitGroup
 	for range 24 {
 		working.Go(func() {

@@ -75,6 +75,7 @@ func addNoteOverMCP(t *testing.T, node *server, name, text string) {
 }
 
 func TestTwoProcessesJoinedByAnInvite(t *testing.T) {
+	t.Parallel()
 	door := testkit.NewProxy(t, "")
 	hub := newMeshSite(t, "hub", `"mesh": {"listen": "${MESH_LISTEN}", "advertise": `+quote(door.Addr())+`, "export": ["notes/*"]}`)
 	laptop := newMeshSite(t, "laptop", `"mesh": {"export": ["notes/add"], "resumeWindow": "2m"}`)
@@ -123,6 +124,7 @@ func TestTwoProcessesJoinedByAnInvite(t *testing.T) {
 }
 
 func TestRelayAndPrivateLinkFromTheCommandLine(t *testing.T) {
+	t.Parallel()
 	hub := newSite(t, `{"name": "hub", "mesh": {"listen": "127.0.0.1:0", "relay": true}}`)
 	hub.serve()
 	joining := `"join": [` + quote(hub.run("invite", "--uses", "2")) + `]`
