@@ -117,9 +117,14 @@ func (s *soak) chores() []chore {
 		{rival{"plugin", s.keepNote}, time.Millisecond},
 		{rival{"timeout", s.timeOut}, 0},
 		{rival{"changing tools", s.changeTools}, 200 * time.Millisecond},
-		{rival{"cut", func(context.Context, int) error { (*s.conn.Load()).Close(); return nil }}, 7 * time.Second},
-		{rival{"restart", func(ctx context.Context, _ int) error { return s.far.Restart(ctx, "tools") }}, 11 * time.Second},
+		{rival{"cut", s.cut}, scaled(s.bench, 7*time.Second, 300*time.Millisecond)},
+		{rival{"restart", func(ctx context.Context, _ int) error { return s.far.Restart(ctx, "tools") }}, scaled(s.bench, 11*time.Second, 400*time.Millisecond)},
 	}
+}
+
+func (s *soak) cut(context.Context, int) error {
+	(*s.conn.Load()).Close() // it may be closed already
+	return nil
 }
 
 // visit is a whole MCP session.

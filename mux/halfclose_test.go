@@ -70,7 +70,7 @@ func (r slowReader) Read(p []byte) (int, error) {
 }
 
 func TestANodeClosesJustAfterItsReply(t *testing.T) {
-	for _, size := range []int{10, 3 * window} {
+	for _, size := range []int{3 * window, 10} {
 		var p *pair
 		closed, want := make(chan error, 1), object(size)
 		p = serving(t, func(context.Context, *tool.Call) (tool.Result, error) {
@@ -156,19 +156,27 @@ func TestARelayPassesOnTheBackendsHalfClose(t *testing.T) {
 }
 
 func TestACutAtEveryByteOfAReplyGivesItWholeOrANamedError(t *testing.T) {
-	want := object(200)
-	bubble(t, func(t *testing.T) {
-		for offset, whole := int64(0), false; !whole; offset++ {
-			p := serving(t, echo)
-			call(t.Context(), p.a.Peer, request("{}")).want(t, "{}") // opens the stream
-			synctest.Wait()
-			p.net.CutAfter(testkit.Down, offset)
-			got := call(t.Context(), p.a.Peer, request(want))
-			if whole = got.err == nil; !whole {
-				got.wantFailure(t, tool.Unavailable, tool.Unknown, "the link to b was lost before a reply came")
-			} else if got.want(t, want); offset < int64(len(want)) {
-				t.Fatalf("the reply came through a cut at byte %d", offset)
+	// TLS hides a record that is cut short, so only the longer reply can arrive in part.
+	for size, stride := range map[int]int64{200: 1, 2 * piece: 4999} {
+		bubble(t, func(t *testing.T) {
+			for offset := int64(0); !cutReply(t, object(size), offset); {
+				offset += stride
 			}
-		}
-	})
+		})
+	}
+}
+
+// cutReply reports whether the reply came. No new link follows the cut.
+func cutReply(t *testing.T, want string, offset int64) bool {
+	p := serving(t, echo)
+	call(t.Context(), p.a.Peer, request("{}")).want(t, "{}") // opens the stream
+	synctest.Wait()
+	p.net.CutAfter(testkit.Down, offset)
+	got := call(t.Context(), p.a.Peer, request(want))
+	if got.err != nil {
+		got.wantFailure(t, tool.Unavailable, tool.Unknown, "the link to b was lost before a reply came")
+	} else if got.want(t, want); offset < int64(len(want)) {
+		t.Fatalf("the reply came through a cut at byte %d", offset)
+	}
+	return got.err == nil
 }
