@@ -60,7 +60,7 @@ func (c *mcpClient) echo(ctx context.Context, name string, text []byte) error {
 	}
 	_, echoed, _ := bytes.Cut(reply, []byte(`"text":"`))
 	if !bytes.Contains(reply, id) || !bytes.HasPrefix(echoed, text) || !bytes.HasPrefix(echoed[len(text):], []byte(`"`)) {
-		return fmt.Errorf("the reply is not the echo of the request: %.300s", reply)
+		return fmt.Errorf("the reply is not the echo of the request: %.600s", reply)
 	}
 	return nil
 }

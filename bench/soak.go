@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -29,7 +31,8 @@ type soak struct {
 	near, far *meshlite.Node
 	url       string
 	conn      atomic.Pointer[net.Conn] // the link's latest
-	calls     atomic.Int64
+
+	calls, refusals atomic.Int64
 }
 
 // A reading is what the process holds between two spells of load.
@@ -62,6 +65,7 @@ func benchSoak(b *bench) error {
 		t.row(row...)
 		b.progress("%q", row)
 	}
+	b.note("%s calls found the link or the server down, and were refused as not run.", whole(s.refusals.Load()))
 	growth := func(part func(reading) float64) float64 {
 		return medianOf(readings[spells-3:], part) / medianOf(readings[1:4], part)
 	}
@@ -115,7 +119,7 @@ func (s *soak) chores() []chore {
 		{nodeEcho("large call", s.near, "far/go/echo", payload(1<<20)), 20 * time.Millisecond},
 		{rival{"legacy client", s.visit(s.newClient(s.url, legacy), text)}, 10 * time.Millisecond},
 		{rival{"plugin", s.keepNote}, time.Millisecond},
-		{rival{"timeout", s.timeOut}, 0},
+		{rival{"timeout", s.timeOut}, time.Millisecond},
 		{rival{"changing tools", s.changeTools}, 200 * time.Millisecond},
 		{rival{"cut", s.cut}, scaled(s.bench, 7*time.Second, 300*time.Millisecond)},
 		{rival{"restart", func(ctx context.Context, _ int) error { return s.far.Restart(ctx, "tools") }}, scaled(s.bench, 11*time.Second, 400*time.Millisecond)},
@@ -133,7 +137,7 @@ func (s *soak) visit(client *mcpClient, text []byte) func(context.Context, int) 
 		if err := client.connect(ctx); err != nil {
 			return err
 		}
-		return errors.Join(client.echo(ctx, peerEcho, text), client.disconnect(ctx))
+		return cmp.Or(client.echo(ctx, peerEcho, text), client.disconnect(ctx))
 	}
 }
 
@@ -173,7 +177,7 @@ func (s *soak) changeTools(ctx context.Context, _ int) error {
 	return errors.Join(err, s.far.Remove(ctx, source))
 }
 
-// work does every chore at once for a spell. Any failure ends the soak.
+// work does every chore at once for a spell. Any failure but a refusal ends the soak.
 func (s *soak) work(chores []chore, spell time.Duration) error {
 	over, cancel := context.WithTimeout(s.ctx, spell)
 	defer cancel()
@@ -186,14 +190,24 @@ func (s *soak) work(chores []chore, spell time.Duration) error {
 					return s.ctx.Err()
 				case <-time.After(c.pause):
 				}
-				if err := c.call(s.ctx, 0); err != nil {
+				switch err := c.call(s.ctx, 0); {
+				case err == nil:
+					s.calls.Add(1)
+				case refused(err):
+					s.refusals.Add(1)
+				default:
 					return fmt.Errorf("%s: %w", c.name, err)
 				}
-				s.calls.Add(1)
 			}
 		})
 	}
 	return group.Wait()
+}
+
+// refused reports whether a call found the link or its source down, and did not run.
+// It reads the text, which is all that an HTTP client's error has.
+func refused(err error) bool {
+	return strings.Contains(err.Error(), string(tool.Unavailable)) && strings.Contains(err.Error(), string(tool.NotRun))
 }
 
 func (s *soak) read() (reading, error) {

@@ -157,10 +157,10 @@ func TestARelayPassesOnTheBackendsHalfClose(t *testing.T) {
 
 func TestACutAtEveryByteOfAReplyGivesItWholeOrANamedError(t *testing.T) {
 	// TLS hides a record that is cut short, so only the longer reply can arrive in part.
-	for size, stride := range map[int]int64{200: 1, 2 * piece: 4999} {
+	for size, step := range map[int]int64{200: stride(), 2 * piece: 4999} {
 		bubble(t, func(t *testing.T) {
 			for offset := int64(0); !cutReply(t, object(size), offset); {
-				offset += stride
+				offset += step
 			}
 		})
 	}

@@ -38,6 +38,14 @@ func bubble(t *testing.T, test func(*testing.T)) {
 	synctest.Test(t, test)
 }
 
+// stride is how many bytes apart a test cuts a link.
+func stride() int64 {
+	if testing.Short() {
+		return 11
+	}
+	return 1
+}
+
 // A side is one node of a test, with its peer for the other.
 type side struct {
 	Config

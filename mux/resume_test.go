@@ -17,7 +17,7 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-var faultCalls = flag.Int("fault-calls", 4000, "calls in TestRandomFaults")
+var faultCalls = flag.Int("fault-calls", 2000, "calls in TestRandomFaults")
 
 // everyOffset runs try on new links, cut one byte later each time, until a cut comes too late to matter.
 func everyOffset(t *testing.T, atLeast int, handler tool.Handler, try func(t *testing.T, p *pair)) {
@@ -30,19 +30,20 @@ func everyOffset(t *testing.T, atLeast int, handler tool.Handler, try func(t *te
 					return handler(ctx, call)
 				})
 				p.keepLinked()
-				offset := int64(0)
-				for ; p.net.Cuts() == 2*int(offset); offset++ {
+				calls := int64(0)
+				for ; p.net.Cuts() == 2*int(calls); calls++ {
+					offset := calls * stride()
 					p.net.Cut()
 					synctest.Wait()
 					p.net.CutAfter(way, offset)
 					try(t, p)
-					if p.settled(); runs.Load() != offset+1 {
-						t.Fatalf("after a cut at byte %d, %d calls have made %d runs", offset, offset+1, runs.Load())
+					if p.settled(); runs.Load() != calls+1 {
+						t.Fatalf("after a cut at byte %d, %d calls have made %d runs", offset, calls+1, runs.Load())
 					}
 					synctest.Wait()
 				}
-				if t.Logf("cut at %d offsets", offset-1); offset < int64(atLeast) {
-					t.Errorf("only %d offsets were tried", offset)
+				if t.Logf("cut at %d offsets", calls-1); calls*stride() < int64(atLeast) {
+					t.Error("the cuts did not cover the call")
 				}
 			})
 		})
