@@ -43,8 +43,6 @@ linters:
         test-helpers-stay-in-tests:
           files: ["!$test", "!${config-path}/internal/*test*/**", "!${config-path}/bench/**"]
           deny: [{pkg: testing, desc: product code does not import it}]
-    errcheck:
-      exclude-functions: [github.com/meshlite/meshlite/runtime_test.wantFailure]
     misspell:
       ignore-rules: [cancelled]
     nolintlint:

@@ -57,7 +57,7 @@ func callText(t testing.TB, node *runtime.Node, name string, args any, options .
 }
 
 // wantFailure checks err's code and outcome, and that it says each of words.
-func wantFailure(t testing.TB, err error, code tool.Code, outcome tool.Outcome, words ...string) *tool.Error {
+func wantFailure(t testing.TB, err error, code tool.Code, outcome tool.Outcome, words ...string) {
 	t.Helper()
 	failure, ok := errors.AsType[*tool.Error](err)
 	if !ok || failure.Code != code || failure.Outcome != outcome {
@@ -68,7 +68,6 @@ func wantFailure(t testing.TB, err error, code tool.Code, outcome tool.Outcome, 
 			t.Errorf("the error %q does not say %q", err, word)
 		}
 	}
-	return failure
 }
 
 // sourceStatus returns the status of a local source, or the zero value.
