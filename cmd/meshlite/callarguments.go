@@ -30,7 +30,7 @@ func (a *app) callArguments(ctx context.Context, client *admin.Client, request a
 	var err error
 	// A node that has only just started is waited for too, since the tool may be on its way.
 	if words.NeedSchema() || mayBePiped || client.Info.Role != admin.Serving {
-		if schema, err = awaitSchema(ctx, client, request); err != nil {
+		if schema, err = a.awaitSchema(ctx, client, request); err != nil {
 			return nil, err
 		}
 	}
@@ -47,10 +47,11 @@ func (a *app) callArguments(ctx context.Context, client *admin.Client, request a
 }
 
 // awaitSchema leaves a tool that never comes for the call to report, with the reason.
-func awaitSchema(ctx context.Context, client *admin.Client, request admin.CallRequest) (arguments.Schema, error) {
+func (a *app) awaitSchema(ctx context.Context, client *admin.Client, request admin.CallRequest) (arguments.Schema, error) {
 	late := tool.Errorf(tool.Timeout, tool.NotRun, "%s was not ready within %v", request.Name, request.Timeout)
 	ctx, cancel := withLimit(ctx, request.Timeout, late)
 	defer cancel()
+	defer a.busy("Waiting for " + request.Name + " to start…")()
 	found, err := admin.AwaitTool.Do(ctx, client, request.Name)
 	return arguments.ParseSchema(found.InputSchema), err
 }

@@ -187,10 +187,24 @@ func (a *app) running(ctx context.Context) (*admin.Client, error) {
 
 // settledStatus returns the node's status. A command's own node is first given time to start.
 func (a *app) settledStatus(ctx context.Context, client *admin.Client) (runtime.Status, error) {
-	own := momentary(client.Info)
-	if own && a.err.IsTerminal() {
-		a.err.Transient("Starting the sources…")
-		defer a.err.Clear()
+	defer a.busy("Starting the sources…")()
+	return admin.Status.Do(ctx, client, momentary(client.Info))
+}
+
+// busy tells a person at the terminal why a wait is long, until done is called.
+func (a *app) busy(reason string) (done func()) {
+	if !a.err.IsTerminal() {
+		return func() {}
 	}
-	return admin.Status.Do(ctx, client, own)
+	shown := make(chan struct{})
+	timer := time.AfterFunc(500*time.Millisecond, func() {
+		a.err.Transient(reason)
+		close(shown)
+	})
+	return func() {
+		if !timer.Stop() {
+			<-shown
+			a.err.Clear()
+		}
+	}
 }

@@ -71,8 +71,8 @@ func (p *ports) loadCertificate(files runtime.TLS) error {
 // lastWriteTime is how long clients get to read their replies once the node has stopped.
 const lastWriteTime = 5 * time.Second
 
-func (p *ports) close(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, lastWriteTime)
+func (p *ports) close() {
+	ctx, cancel := context.WithTimeout(context.Background(), lastWriteTime)
 	defer cancel()
 	for _, server := range p.servers {
 		if server.Shutdown(ctx) != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -79,7 +80,7 @@ func (s *service) reload(ctx context.Context) {
 		return
 	}
 	s.log.Info("reloaded the configuration", "added", changes.Added, "changed", changes.Changed, "removed", changes.Removed)
-	if keys := append(changes.NeedRestart, needRestart(s.cfg, cfg)...); len(keys) > 0 {
+	if keys := slices.Concat(changes.NeedRestart, needRestart(s.cfg, cfg)); len(keys) > 0 {
 		s.log.Warn("some changes take effect only at the next start", "keys", keys)
 	}
 }

@@ -25,6 +25,7 @@ type service struct {
 	level slog.LevelVar
 	node  tracedNode
 	ports ports
+	admin *admin.Server // nil until the ports are open
 }
 
 func (a *app) serve(ctx context.Context, flags serveFlags) error {
@@ -36,31 +37,30 @@ func (a *app) serve(ctx context.Context, flags serveFlags) error {
 	if err := s.start(ctx); err != nil {
 		return err
 	}
-	open, err := s.listen()
-	if err != nil {
-		return errors.Join(err, s.stop())
+	err := s.open()
+	if err == nil {
+		err = s.run(ctx, watch)
 	}
-	server, err := s.openAdmin(open)
-	defer server.Close()
-	if err != nil {
-		return errors.Join(err, s.stop())
-	}
+	return errors.Join(err, s.stop())
+}
 
-	s.announce(open)
+// run returns at an interrupt, when a port fails, or when a background node is no longer used.
+func (s *service) run(ctx context.Context, watch *configWatch) error {
 	var chores sync.WaitGroup
+	defer chores.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	chores.Go(func() { s.announceSources(ctx) })
 	chores.Go(func() { watch.run(ctx, func() { s.reload(ctx) }) })
-	if flags.background {
-		awaitDisuse(ctx, s.node.Node, server)
+	if s.flags.background {
+		awaitDisuse(ctx, s.node.Node, s.admin)
 	} else {
 		<-ctx.Done()
 	}
-	stop(errInterrupted)
-	chores.Wait()
 	if cause := context.Cause(ctx); !errors.Is(cause, errInterrupted) {
-		err = cause
+		return cause
 	}
-	return errors.Join(err, s.stop())
+	return nil
 }
 
 func (s *service) readConfig() (runtime.ConfigFile, error) {
@@ -102,30 +102,40 @@ func (s *service) start(ctx context.Context) (err error) {
 	}
 }
 
-// openAdmin returns a server to close even along with an error.
-func (s *service) openAdmin(open endpoints) (*admin.Server, error) {
-	info := admin.Info{Role: admin.Serving, Version: version(), URL: open.mcp}
+// open opens the ports and the admin socket, and says so.
+func (s *service) open() error {
+	urls, err := s.listen()
+	if err != nil {
+		return err
+	}
+	info := admin.Info{Role: admin.Serving, Version: version(), URL: urls.mcp}
 	if s.flags.background {
 		info.Role = admin.Background
 	}
-	server := admin.NewServer(s.node.Node, info)
-	server.SignIn = open.signIn
-	err := server.Listen(s.cfg.DataDir)
-	if err != nil && !s.flags.background {
-		// Some file systems have no sockets, and the node's clients need none.
+	s.admin = admin.NewServer(s.node.Node, info)
+	s.admin.SignIn = urls.signIn
+	if err := s.admin.Listen(s.cfg.DataDir); err != nil {
+		if s.flags.background {
+			return err
+		}
+		// Some file systems have no sockets, and the node's HTTP clients need none.
 		s.log.Warn("other commands cannot reach this node", "error", err)
-		err = nil
 	}
-	return server, err
+	s.announce(urls)
+	return nil
 }
 
-// stop closes the ports after the node, since a running call may still need an answer.
+// stop closes the ports and the socket after the node, since a running call may still need an answer.
 func (s *service) stop() error {
 	if running := s.node.Status().InFlight; running > 0 {
 		s.log.Info("finishing the running calls; interrupt again to stop at once", "calls", running)
 	}
 	drain, cancel := context.WithTimeout(s.app.hurry, s.cfg.Limits.WithDefaults().DrainTime)
 	defer cancel()
-	defer s.ports.close(context.Background())
-	return s.node.Shutdown(drain)
+	err := s.node.Shutdown(drain)
+	s.ports.close()
+	if s.admin != nil {
+		s.admin.Close()
+	}
+	return err
 }
