@@ -25,7 +25,7 @@ func TestConfirmation(t *testing.T) {
 			return fmt.Appendf(nil, `{"action":%q}`, action), nil
 		})
 	}
-	local, arguments := runtime.As(tool.Local), json.RawMessage(`{"path":"/tmp"}`)
+	local, arguments := runtime.As(tool.Local), json.RawMessage(`{`+strings.Repeat(" ", 3000)+`"path":"/tmp"}`)
 
 	_, err := node.Call(t.Context(), "s/wipe", arguments, local)
 	wantFailure(t, err, tool.Denied, tool.NotRun, "cannot ask")
@@ -83,4 +83,14 @@ func TestMiddlewareSeesAuthorizedCallsInOrder(t *testing.T) {
 	if want := `[outer s/x {} inner s/x {"by":"outer"}]`; fmt.Sprint(seen) != want || got != `{"by":"inner"}` {
 		t.Errorf("the layers saw %v, and the tool %s", seen, got)
 	}
+}
+
+func TestAConfirmedCallCountsOnceAgainstARate(t *testing.T) {
+	node := newNode(t, runtime.Config{Access: []runtime.Rule{{Who: []string{"local"}, Confirm: []string{"**"}, Rate: "1/h"}}})
+	addHandler(t, node, "s/x", says("hi"))
+	accept := runtime.WithAnswers(func(context.Context, tool.Method, json.RawMessage) (json.RawMessage, error) {
+		return json.RawMessage(`{"action":"accept"}`), nil
+	})
+	callText(t, node, "s/x", nil, runtime.As(tool.Local), accept)
+	wantFailure(t, <-callLater(t.Context(), node, "s/x", runtime.As(tool.Local), accept), tool.Overloaded, tool.NotRun, "1/h")
 }

@@ -120,10 +120,10 @@ func runHandler(ctx context.Context, handler tool.Handler, call *tool.Call) (too
 		return result, nil
 	}
 	if failure, ok := errors.AsType[*tool.Error](err); ok {
-		if failure.Node == "" {
+		if failure.Node == "" && err == error(failure) { //nolint:errorlint // only the function's own word counts
 			return result, err
 		}
-		// This is from a call that the function made, so the function itself has run.
+		// This is from something that the function called, so the function itself has run.
 		return result, tool.Errorf(failure.Code, tool.Unknown, "%w", err)
 	}
 	if _, own := errors.AsType[*tool.RPCError](err); own {

@@ -69,8 +69,8 @@ func (n *Node) Reload(ctx context.Context, cfg Config) (Changes, error) {
 func (n *Node) reload(cfg Config, changes *Changes) error {
 	n.search.pinned.Store(&cfg.Pinned) // ahead of the rules, whose change tells the clients
 	errs := []error{n.SetAccess(cfg.Access), n.reloadFront(cfg), n.reloadMesh(cfg.Mesh)}
-	before, after := n.configuredSources(n.sources.configured), n.configuredSources(cfg)
-	n.sources.configured = cfg
+	before, after := n.sources.configured, n.configuredSources(cfg)
+	n.sources.configured = after
 
 	unwaited, cancel := context.WithCancel(n.ctx)
 	cancel()

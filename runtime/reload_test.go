@@ -61,3 +61,14 @@ func TestReloadUnderLoadFailsNoCall(t *testing.T) {
 		t.Errorf("got %+v, %v", changes, err)
 	}
 }
+
+func TestReloadSeesAConfigurationThatWasEditedInPlace(t *testing.T) {
+	off := runtime.Server{Command: "unused", Settings: tool.Settings{Disabled: true}}
+	cfg := runtime.Config{Servers: map[string]runtime.Server{"old": off}}
+	node := newNode(t, cfg)
+	delete(cfg.Servers, "old")
+	cfg.Servers["new"] = off
+	if changes, err := node.Reload(t.Context(), cfg); err != nil || fmt.Sprint(changes) != "{[new] [] [old] []}" {
+		t.Errorf("got %v, %v", changes, err)
+	}
+}

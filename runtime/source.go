@@ -18,19 +18,19 @@ import (
 // sourceSet is what the node remembers of its sources beside what the dispatcher holds.
 type sourceSet struct {
 	reloading  sync.Mutex
-	configured Config // the last one loaded; guarded by reloading
+	configured map[string]configuredSource // by the last configuration; guarded by reloading
 
 	mu    sync.Mutex
 	funcs map[string]*funcSource
 }
 
 func (n *Node) startSources() error {
-	n.sources.funcs, n.sources.configured = map[string]*funcSource{}, n.cfg
+	n.sources.funcs, n.sources.configured = map[string]*funcSource{}, n.configuredSources(n.cfg)
 	n.onClose(func(context.Context) error {
 		n.dispatch.Close()
 		return nil
 	})
-	for _, source := range sorted(n.configuredSources(n.cfg)) {
+	for _, source := range sorted(n.sources.configured) {
 		if _, err := n.dispatch.Add(source.build()); err != nil {
 			return err
 		}

@@ -319,3 +319,68 @@ func TestAKeyedCallThatDidNotRunFreesItsKey(t *testing.T) {
 	addHandler(t, node, "s/x", says("now"))
 	callText(t, node, "s/x", nil, runtime.WithIdempotencyKey("k"))
 }
+
+func TestAFunctionThatWrapsARefusalHasRun(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	var runs atomic.Int32
+	addHandler(t, node, "s/x", func(context.Context, *tool.Call) (tool.Result, error) {
+		runs.Add(1)
+		return tool.Result{}, fmt.Errorf("after the payment: %w", tool.Errorf(tool.Unavailable, tool.NotRun, "no store"))
+	})
+	for range 2 {
+		wantFailure(t, <-callLater(t.Context(), node, "s/x", runtime.WithIdempotencyKey("k")), tool.Unavailable, tool.Unknown, "after the payment")
+	}
+	if runs.Load() != 1 {
+		t.Errorf("it ran %d times", runs.Load())
+	}
+}
+
+func TestAKeyedTaskDoesNotTakeItsCallersDeadline(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "s/x", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
+		if deadline, _ := ctx.Deadline(); time.Until(deadline) < 23*time.Hour {
+			t.Errorf("the task has only %s", time.Until(deadline))
+		}
+		return tool.Text("done"), nil
+	})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	task, err := node.StartTask(ctx, "s/x", nil, runtime.WithIdempotencyKey("k"))
+	must(t, err)
+	wantTask(t, node, task.ID, runtime.TaskCompleted)
+}
+
+func TestATaskThatWaitsForABusySourceSurvivesARestart(t *testing.T) {
+	cfg := runtime.Config{DataDir: t.TempDir(), Limits: tool.Limits{SourceCalls: 1}}
+	node := newNode(t, cfg)
+	g := addGate(t, node, "s/x", true)
+	startTask(t, node, "s/x")
+	<-g.entered
+	id := startTask(t, node, "s/x")
+	testkit.Eventually(t, "the task to wait", func() bool {
+		task, _ := node.Task(t.Context(), id)
+		return strings.HasPrefix(task.Message, "waiting")
+	})
+	stopAtOnce(t, node)
+
+	cfg.Limits = tool.Limits{}
+	node = newNode(t, cfg)
+	addHandler(t, node, "s/x", says("done"))
+	wantTask(t, node, id, runtime.TaskCompleted)
+}
+
+func TestATaskThatIsRefusedItsSecondRunMayStillHaveRun(t *testing.T) {
+	cfg := runtime.Config{DataDir: t.TempDir()}
+	node := newNode(t, cfg)
+	g := addGate(t, node, "s/x", true)
+	id := startTask(t, node, "s/x")
+	<-g.entered
+	stopAtOnce(t, node)
+
+	node = newNode(t, cfg)
+	must(t, node.ConfigureFuncs("s", tool.Settings{Retry: []string{"x"}}))
+	addHandler(t, node, "s/x", func(context.Context, *tool.Call) (tool.Result, error) {
+		return tool.Result{}, tool.Errorf(tool.Denied, tool.NotRun, "not now")
+	})
+	wantFailure(t, wantTask(t, node, id, runtime.TaskFailed).Error, tool.Denied, tool.Unknown, "not now")
+}

@@ -25,6 +25,7 @@ type rateLimit struct {
 	mu      sync.Mutex
 	buckets map[tool.Identity]*rate.Limiter
 	swept   time.Time
+	latest  time.Time
 }
 
 func parseRate(text string) (*rateLimit, error) {
@@ -47,6 +48,11 @@ func parseRate(text string) (*rateLimit, error) {
 func (l *rateLimit) take(id tool.Identity, now time.Time) *tool.Error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	// Calls arrive out of order, and a bucket whose clock went back would earn the same time twice.
+	if now.Before(l.latest) {
+		now = l.latest
+	}
+	l.latest = now
 	if now.Sub(l.swept) > time.Minute {
 		// A full bucket is the same as none.
 		maps.DeleteFunc(l.buckets, func(_ tool.Identity, b *rate.Limiter) bool { return b.TokensAt(now) >= float64(l.count) })

@@ -81,14 +81,10 @@ func CheckPatterns(list []string) error {
 
 type patterns []string
 
-// newPatterns escapes the slashes of a URI in a pattern as tool.Address does.
 func newPatterns(list []string) patterns {
 	out := make(patterns, len(list))
 	for i, pattern := range list {
-		if start := strings.Index(pattern, ":/"); start >= 0 {
-			pattern = pattern[:start] + strings.ReplaceAll(pattern[start:], "/", "%2F")
-		}
-		out[i] = pattern
+		out[i] = plainPattern(pattern)
 	}
 	return out
 }

@@ -77,7 +77,7 @@ func (d *Dispatcher) route(f *flight, call *tool.Call) (result tool.Result, err 
 		f.deadline = f.start.Add(d.cfg.Limits.CallTime)
 		return d.cfg.Keeper.OnTask(f, call)
 	}
-	target, err := d.resolve(f.parent, call, f.request)
+	target, err := d.resolve(f, call)
 	if err != nil {
 		return result, err
 	}
@@ -88,11 +88,6 @@ func (d *Dispatcher) route(f *flight, call *tool.Call) (result tool.Result, err 
 	f.target, call.Name, call.Route.Address = target, target.name, target.address
 	if call.Method != tool.Subscribe {
 		f.deadline = f.start.Add(target.first().timeout(call, &d.cfg.Limits))
-	}
-	if !f.admitted {
-		if err := d.rules.Admit(&call.Caller, f.start); err != nil {
-			return result, err
-		}
 	}
 	return d.converse(f, call, verdict == access.Confirm)
 }
@@ -127,9 +122,16 @@ func (d *Dispatcher) keeps(call *tool.Call) bool {
 	return d.cfg.Keeper != nil && (call.Route.Hops == 0 || call.Route.Node == d.cfg.Node)
 }
 
-// serve hands an authorized call to the keeper if it is to be durable, and otherwise delivers it.
+// serve counts an authorized and confirmed call against its caller's rate. It hands the
+// call to the keeper if it is to be durable, and otherwise delivers it.
 func (d *Dispatcher) serve(f *flight, call *tool.Call) (tool.Result, error) {
-	if call.Method != tool.CallTool || f.admitted || !d.keeps(call) {
+	if f.admitted {
+		return d.wrapped(f, call)
+	}
+	if err := d.rules.Admit(&call.Caller, f.start); err != nil {
+		return tool.Result{}, err
+	}
+	if call.Method != tool.CallTool || !d.keeps(call) {
 		return d.wrapped(f, call)
 	}
 	var mode tool.TaskMode

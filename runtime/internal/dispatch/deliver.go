@@ -27,12 +27,14 @@ func (d *Dispatcher) deliver(ctx context.Context, call *tool.Call) (tool.Result,
 	for {
 		m, err := pick(f.target.candidates(), call.Select, history.tried)
 		if err != nil {
+			if history.last != nil {
+				err = history.last // which knows whether the tool may have run
+			}
 			return tool.Result{}, err
 		}
 		result, err := d.attempt(ctx, f, m, call)
 		failure := asFailure(ctx, err)
-		// A caller's impatience is not held against a member.
-		if impatient := failure != nil && failure.Code == tool.Timeout && original.Timeout > 0; f.target.pooled && !impatient {
+		if f.target.pooled && !impatient(ctx, f, &original, failure) {
 			m.judge(failure)
 		}
 		if failure == nil {
@@ -48,6 +50,16 @@ func (d *Dispatcher) deliver(ctx context.Context, call *tool.Call) (tool.Result,
 			return result, history.last
 		}
 	}
+}
+
+// impatient reports whether a call timed out because its caller gave it less time than
+// its source allows. That is not held against a pool's member.
+func impatient(ctx context.Context, f *flight, call *tool.Call, failure *tool.Error) bool {
+	if failure == nil || failure.Code != tool.Timeout {
+		return false
+	}
+	deadline, _ := ctx.Deadline()
+	return call.Timeout > 0 || deadline.Before(f.deadline)
 }
 
 // attempt calls one source once.

@@ -211,3 +211,28 @@ func TestAFollowUpGoesToTheMemberThatAsked(t *testing.T) {
 		wantOutcome(t, d, &again, "true")
 	}
 }
+
+func TestARetryThatFindsNoMemberKeepsTheOutcome(t *testing.T) {
+	d := newDispatcher(t)
+	settings := tool.Settings{Retry: []string{"x"}, Tags: []string{"gpu"}}
+	d.SetRemote(remote("a", "s", settings, offering("x"), func(context.Context, *tool.Call) (tool.Result, error) {
+		d.SetRemote(remote("a", "s", tool.Settings{}, offering("x"), whereabouts))
+		return tool.Result{}, tool.Errorf(tool.Crashed, tool.Unknown, "it died")
+	}))
+	call := toolCall("a/s/x")
+	call.Select.Tags = settings.Tags
+	wantOutcome(t, d, call, "it died (crashed, unknown)")
+}
+
+func TestACallersShortDeadlineSetsNoMemberAside(t *testing.T) {
+	d := newDispatcher(t)
+	d.SetRemote(remote("a", "s", tool.Settings{Pool: true}, offering("x"), func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
+		<-ctx.Done()
+		return tool.Result{}, ctx.Err()
+	}))
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	if _, err := d.Call(ctx, toolCall("s/x")); tool.CodeOf(err) != tool.Timeout || d.snapshot().remote[0].failures.Load() != 0 {
+		t.Errorf("got %v, or it was held against the member", err)
+	}
+}

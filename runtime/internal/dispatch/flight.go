@@ -94,6 +94,22 @@ func (f *flight) wait() context.Context {
 	return f.waited
 }
 
+// lookingUp returns the context for waiting until the target, and so the deadline, is known.
+// It ends with the flight, and after timeout if that is positive.
+func (f *flight) lookingUp(timeout time.Duration) (ctx context.Context, cancel context.CancelFunc) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if timeout > 0 {
+		ctx, cancel = context.WithTimeout(f.parent, timeout)
+	} else {
+		ctx, cancel = context.WithCancel(f.parent)
+	}
+	if f.cancel = cancel; f.ended {
+		cancel()
+	}
+	return ctx, cancel
+}
+
 // end cancels the flight's context, and returns the reason that it was first given.
 func (f *flight) end(reason *tool.Error) *tool.Error {
 	f.mu.Lock()

@@ -67,7 +67,7 @@ func (p *Pending) Await(ctx context.Context) error { return p.d.await(ctx, p.bac
 func (p *Pending) Install() {
 	d, b := p.d, p.backend
 	d.change(func() {
-		if _, waiting := d.leaving[b]; !waiting || d.closed {
+		if _, waiting := d.leaving[b]; !waiting || b.retired.Load() || d.closed {
 			return
 		}
 		delete(d.leaving, b)
@@ -94,6 +94,11 @@ func (d *Dispatcher) Remove(ctx context.Context, name string) error {
 		if b := d.local[name]; b != nil {
 			delete(d.local, name)
 			gone = d.retire(b)
+		}
+		for b := range d.leaving {
+			if b.local.Name == name && !b.retired.Load() { // a replacement that is still starting
+				d.retire(b)
+			}
 		}
 	})
 	if gone == nil {

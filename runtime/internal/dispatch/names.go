@@ -5,11 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -142,20 +142,10 @@ func withHash(name, address string, limit int) string {
 	return name + hash
 }
 
-// address returns what rules match. A URI is decoded first, so that escapes cannot dodge a rule.
+// address returns what rules match.
 func address(node, source string, kind tool.Kind, name string) string {
-	if kind == tool.Resources {
-		name = unescape(name)
+	if kind == tool.Resources || kind == tool.Templates {
+		name = access.PlainURI(name)
 	}
 	return tool.Address(node, source, name)
-}
-
-var percentEscape = regexp.MustCompile(`%[0-9A-Fa-f]{2}`)
-
-// unescape decodes each valid escape, as the most forgiving server would.
-func unescape(uri string) string {
-	return percentEscape.ReplaceAllStringFunc(uri, func(escape string) string {
-		plain, _ := hex.DecodeString(escape[1:]) // the pattern admits nothing else
-		return string(plain)
-	})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"sync"
-	"time"
 
 	"github.com/meshlite/meshlite/tool"
 )
@@ -14,9 +13,6 @@ import (
 func (d *Dispatcher) outlast(ctx context.Context, call tool.Call) (tool.Result, error) {
 	if ctx.Err() != nil {
 		return tool.Result{}, d.locate(tool.Interrupted(ctx, tool.NotRun), "")
-	}
-	if deadline, ok := ctx.Deadline(); ok && (call.Timeout <= 0 || time.Until(deadline) < call.Timeout) {
-		call.Timeout = max(time.Until(deadline), time.Nanosecond)
 	}
 	if call.Back != nil {
 		back := &tether{back: call.Back, caller: ctx}
@@ -28,7 +24,9 @@ func (d *Dispatcher) outlast(ctx context.Context, call tool.Call) (tool.Result, 
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		result, err = d.fly(&flight{parent: context.WithoutCancel(ctx)}, &call)
+		lasting, cancel := deadlineOnly(ctx)
+		defer cancel()
+		result, err = d.fly(&flight{parent: lasting}, &call)
 	}()
 	select {
 	case <-done:
@@ -38,6 +36,14 @@ func (d *Dispatcher) outlast(ctx context.Context, call tool.Call) (tool.Result, 
 		failure.Message += "; call again with the same idempotency key to learn how it ended"
 		return tool.Result{}, d.locate(failure, "")
 	}
+}
+
+// deadlineOnly returns a context with ctx's values and deadline, which cancelling ctx does not end.
+func deadlineOnly(ctx context.Context) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		return context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	}
+	return context.WithoutCancel(ctx), func() {}
 }
 
 // A tether is a way back to a caller that may leave before its call ends.

@@ -122,7 +122,7 @@ func (d *Dispatcher) Explain(ctx context.Context, call *tool.Call) ([]Candidate,
 	if err != nil {
 		return nil, err
 	}
-	t, err := d.resolve(ctx, call, r)
+	t, err := d.resolve(&flight{parent: ctx, request: r}, call)
 	if err != nil {
 		return nil, err
 	}

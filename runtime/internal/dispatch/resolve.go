@@ -54,11 +54,13 @@ func (t *target) candidates() []*mount {
 func (t *target) first() *mount { return t.candidates()[0] }
 
 // resolve looks a request up, and waits for a source that has yet to say what it offers.
-func (d *Dispatcher) resolve(ctx context.Context, call *tool.Call, r request) (target, error) {
-	s := d.snapshot()
+func (d *Dispatcher) resolve(f *flight, call *tool.Call) (target, error) {
+	s, r := d.snapshot(), f.request
 	if t, ok := s.lookup(r); ok {
 		return t, nil
 	}
+	ctx, cancel := f.lookingUp(call.Timeout)
+	defer cancel()
 	if m, name := s.expected(r); m != nil && d.rules.Check(&call.Caller, tool.Address("", m.Source, name), false) != access.Deny {
 		ctx, cancel := context.WithTimeout(ctx, m.timeout(call, &d.cfg.Limits))
 		defer cancel()
@@ -77,6 +79,9 @@ func (d *Dispatcher) resolve(ctx context.Context, call *tool.Call, r request) (t
 	}
 	if t, ok := s.names().guessResource(r, func(l *Listing) bool { return d.shows(&call.Caller, l) }); ok {
 		return t, nil
+	}
+	if ctx.Err() != nil { // the name may yet have appeared
+		return target{}, tool.Interrupted(ctx, tool.NotRun)
 	}
 	return target{}, r.notFound()
 }

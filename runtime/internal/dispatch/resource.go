@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -72,7 +73,7 @@ func (l *Listing) targetFor(uri, alias string) (target, bool) {
 
 // climbs reports whether a URI has a ".." segment, with which it could leave what a rule allows.
 func climbs(uri string) bool {
-	return slices.Contains(strings.FieldsFunc(unescape(uri), func(r rune) bool { return r == '/' || r == '\\' }), "..")
+	return slices.Contains(strings.FieldsFunc(access.PlainURI(uri), func(r rune) bool { return r == '/' || r == '?' || r == '#' }), "..")
 }
 
 // aliasContents puts alias in front of the URIs in the result of a read.

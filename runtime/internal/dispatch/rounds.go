@@ -79,11 +79,15 @@ func pin(f *flight, call *tool.Call, node string) error {
 
 // digest identifies arguments, whatever their spacing.
 func digest(arguments json.RawMessage) string {
-	var compact bytes.Buffer
-	if json.Compact(&compact, arguments) == nil {
-		arguments = compact.Bytes()
+	return fmt.Sprintf("%.12x", sha256.Sum256(compact(arguments)))
+}
+
+func compact(arguments json.RawMessage) json.RawMessage {
+	var out bytes.Buffer
+	if json.Compact(&out, arguments) != nil {
+		return arguments
 	}
-	return fmt.Sprintf("%.12x", sha256.Sum256(arguments))
+	return out.Bytes()
 }
 
 // confirmation is the result that asks the user whether a call may run.
@@ -91,13 +95,12 @@ func confirmation(call *tool.Call, state string) (tool.Result, error) {
 	if !call.Caller.Can(tool.Elicit) {
 		return tool.Result{}, tool.Errorf(tool.Denied, tool.NotRun, "an access rule requires the user's confirmation, and this client cannot ask for it (elicitation)")
 	}
-	const shown = 2000
 	message := "Allow " + call.Route.Address + "?"
-	if len(call.Arguments) > 0 {
-		message += fmt.Sprintf("\n\nArguments: %.*s", shown, call.Arguments)
-	}
-	if len(call.Arguments) > shown {
-		message += fmt.Sprintf("… (%d bytes in all)", len(call.Arguments))
+	if arguments := compact(call.Arguments); len(arguments) > 0 { // spacing must not push them out of sight
+		shown := fmt.Sprintf("%.2000s", arguments)
+		if message += "\n\nArguments: " + shown; len(shown) < len(arguments) {
+			message += fmt.Sprintf("… (%d bytes in all)", len(arguments))
+		}
 	}
 	const form = `{"resultType":"input_required","inputRequests":{%q:{"method":%q,"params":` +
 		`{"message":%s,"requestedSchema":{"type":"object","properties":{}}}}},"requestState":%q}`
@@ -110,23 +113,37 @@ func (d *Dispatcher) Finish(ctx context.Context, call *tool.Call) (tool.Result, 
 }
 
 // Rounds calls round, and while that requires input, asks the caller and calls it again.
-// The first round's timeout covers them all.
+// One deadline covers them all.
 func (d *Dispatcher) Rounds(ctx context.Context, call *tool.Call, round tool.Handler) (tool.Result, error) {
-	original := *call
+	original, began := *call, time.Now()
 	result, err := round(ctx, call)
 	if err != nil || result.Type != tool.InputRequired {
 		return result, err
 	}
+	ctx, cancel := context.WithDeadline(ctx, began.Add(d.roundsTime(&original)))
+	defer cancel()
 	return d.laterRounds(ctx, original, call.Route, result, round)
 }
 
-func (d *Dispatcher) laterRounds(ctx context.Context, call tool.Call, at tool.Route, result tool.Result, round tool.Handler) (tool.Result, error) {
-	timeout := d.cfg.Limits.CallTime
+// roundsTime is how long a call may take with its questions. A person answers those, so
+// a source's short timeout binds only each round, while a long one extends the whole.
+func (d *Dispatcher) roundsTime(call *tool.Call) time.Duration {
+	limits := &d.cfg.Limits
+	timeout := limits.CallTime
 	if call.Route.Detached {
-		timeout = d.cfg.Limits.TaskTime
+		timeout = limits.TaskTime
+	} else if r, err := newRequest(call); err == nil {
+		if t, ok := d.snapshot().lookup(r); ok {
+			timeout = max(timeout, t.first().timeout(call, limits))
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(max(call.Timeout, 0), timeout))
-	defer cancel()
+	if call.Timeout > 0 {
+		return min(timeout, call.Timeout)
+	}
+	return timeout
+}
+
+func (d *Dispatcher) laterRounds(ctx context.Context, call tool.Call, at tool.Route, result tool.Result, round tool.Handler) (tool.Result, error) {
 	fail := func(err error) (tool.Result, error) {
 		if failure := asFailure(ctx, err); failure != nil {
 			failure.Source, failure.Node = cmp.Or(failure.Source, at.Source), cmp.Or(failure.Node, at.Node, d.cfg.Node)

@@ -20,12 +20,12 @@ type snapshot struct {
 }
 
 func (d *Dispatcher) snapshot() *snapshot {
-	if s := d.view.Load(); s != nil {
+	if s := d.view.Load(); s.current() {
 		return s
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if s := d.view.Load(); s != nil {
+	if s := d.view.Load(); s.current() {
 		return s
 	}
 	s := &snapshot{mounts: maps.Clone(d.remote), reserved: map[string]bool{}}
@@ -40,6 +40,12 @@ func (d *Dispatcher) snapshot() *snapshot {
 	s.names = sync.OnceValue(func() *nameTable { return newNameTable(s, d.cfg.NameLimit) })
 	d.view.Store(s)
 	return s
+}
+
+// current reports whether s, which may be nil, can still be used. A source is seen to be ready
+// a moment before the dispatcher is told, and whoever saw that must find its catalogue.
+func (s *snapshot) current() bool {
+	return s != nil && !slices.ContainsFunc(s.unpublished, func(m *mount) bool { return m.supervisor.Status().Catalogue != nil })
 }
 
 // pooled reports whether a source is one of a pool here. A peer's never stands in for

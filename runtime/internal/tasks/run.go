@@ -22,7 +22,8 @@ type run struct {
 	ctx      context.Context // ends at the task's deadline, and with the run
 	cancel   context.CancelFunc
 	early    *earlyInput
-	started  bool // the record says so
+	started  bool // this run has put that on record
+	rerun    bool // an earlier runner had started the tool
 	rounds   int
 	progress atomic.Pointer[string]
 
@@ -72,13 +73,16 @@ func (r *run) work(call *tool.Call) {
 	k := r.keeper
 	call.Back, call.WantProgress = r, true
 	result, err := k.dispatch.Rounds(r.ctx, call, r.round)
+	if failure, ok := errors.AsType[*tool.Error](err); ok && r.rerun {
+		failure.Outcome = tool.Unknown
+	}
 	switch code := tool.CodeOf(err); {
 	case errors.Is(err, errHandedBack):
 		keys := []string{recordPrefix + r.id, requestPrefix + r.id, openPrefix + r.id}
 		if _, err := k.Store.Apply(k.ctx, store.Batch{Delete: keys}); err != nil {
 			k.Log.Warn("an unused task could not be removed", "task", r.id, "error", err)
 		}
-	case k.dispatch.Draining() && (code == tool.Unavailable || code == tool.Cancelled):
+	case k.dispatch.Draining() && (code == tool.Unavailable || code == tool.Overloaded || code == tool.Cancelled):
 		// The next runner settles it, or runs it.
 	default:
 		r.settle(result, err)
@@ -106,9 +110,7 @@ func (r *run) round(ctx context.Context, call *tool.Call) (tool.Result, error) {
 		if failure == nil || failure.Outcome != tool.NotRun {
 			return result, err
 		}
-		if r.started && r.rounds == 1 && r.update(ctx, func(record *Record, _ *store.Batch) { record.Started = false }) == nil {
-			r.started = false
-		}
+		r.notStarted(ctx)
 		passing := failure.Code == tool.Overloaded || failure.Code == tool.Unavailable && time.Since(began) < sourcePatience
 		if !passing || k.dispatch.Draining() {
 			return result, err
@@ -140,6 +142,15 @@ func (r *run) starting() error {
 	r.started = true
 	r.progress.Store(nil)
 	return nil
+}
+
+// notStarted takes that back after an attempt that did not run, unless something ran before it.
+func (r *run) notStarted(ctx context.Context) {
+	if r.started && r.rounds == 1 && !r.rerun {
+		// After an error the write may still have happened, so the next attempt records its start anew.
+		_ = r.update(ctx, func(record *Record, _ *store.Batch) { record.Started = false })
+		r.started = false
+	}
 }
 
 // settle stores how the task ended. A result that was produced is worth waiting for the store.

@@ -103,7 +103,7 @@ func (k *Keeper) claim(id, from string) error {
 	if err != nil {
 		return err
 	}
-	r.started = record.Started
+	r.rerun = record.Started
 	go func() {
 		call, err := r.recall(record)
 		if err == nil {
@@ -122,11 +122,8 @@ func (k *Keeper) claim(id, from string) error {
 func (r *run) recall(record *Record) (*tool.Call, error) {
 	k := r.keeper
 	r.awaitTool(record.Address)
-	if record.Started && !k.dispatch.Repeats(record.Address) {
+	if r.rerun && !k.dispatch.Repeats(record.Address) {
 		return nil, tool.Errorf(tool.Crashed, tool.Unknown, "the node stopped while %s was running, and no retry pattern says that it is safe to run again", record.Address)
-	}
-	if record.Started {
-		r.rounds = 1 // so that nothing marks it as never run
 	}
 	entry, err := k.Store.Get(k.ctx, requestPrefix+r.id)
 	if err != nil {
