@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -131,4 +132,16 @@ func TestEachCallerHasItsOwnChildUntilIdle(t *testing.T) {
 		awaitProcessesGone(t, pid)
 	}
 	factsOfServer(t, node, (&serverClient{name: "a"}).option)
+}
+
+func TestChildThatIsNotReadingYetGetsNoSecondProbe(t *testing.T) {
+	t.Parallel()
+	journal, gate := newServerJournal(t), filepath.Join(t.TempDir(), "gate")
+	server := scriptedServer(t, "-fragile", "-gate", gate, journal.flag())
+	server.StartTimeout = 20 * time.Second // the second probe is due after a twentieth of it
+	defer time.AfterFunc(2500*time.Millisecond, func() { _ = os.WriteFile(gate, nil, 0o600) }).Stop()
+	factsOfServer(t, nodeWithServer(t, runtime.Config{}, server))
+	if probes := journal.lines("server/discover"); len(probes) != 0 {
+		t.Errorf("it got %s", probes)
+	}
 }

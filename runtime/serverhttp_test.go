@@ -95,10 +95,14 @@ func TestUpstreamsOwnFailuresPassThrough(t *testing.T) {
 	if err != nil || !result.IsError || client.String() != `notifications/progress {"progress":1}` {
 		t.Errorf("got %s and %v after %s", result.JSON, err, client)
 	}
-	upstream.replies(upstreamStatus(400, `{"jsonrpc":"2.0","id":$ID,"error":{"code":-32602,"message":"bad"}}`))
-	_, err = node.Call(t.Context(), "up/t", nil)
-	if own, ok := errors.AsType[*tool.RPCError](err); !ok || own.Code != -32602 || upstream.calls.Load() != 2 {
-		t.Errorf("got %v after %d calls", err, upstream.calls.Load())
+	// A tool's own word of a session says nothing about ours.
+	for _, c := range []struct{ status, code int }{{400, -32602}, {404, -32602}, {400, 17}} {
+		upstream.calls.Store(0)
+		upstream.replies(upstreamStatus(c.status, fmt.Sprintf(`{"jsonrpc":"2.0","id":$ID,"error":{"code":%d,"message":"no such browser session"}}`, c.code)))
+		_, err = node.Call(t.Context(), "up/t", nil)
+		if own, ok := errors.AsType[*tool.RPCError](err); !ok || int(own.Code) != c.code || upstream.calls.Load() != 1 {
+			t.Errorf("%v: got %v after %d calls", c, err, upstream.calls.Load())
+		}
 	}
 }
 
@@ -332,9 +336,9 @@ func TestUpstreamIsReachedThroughTheProxy(t *testing.T) {
 	callText(t, nodeWithServer(t, runtime.Config{Proxy: http.ProxyURL(proxy)}, runtime.Server{URL: unreachable.URL}), "up/t", nil)
 }
 
-func TestSeventyFiveClientsCostALegacyUpstreamOneProbe(t *testing.T) {
-	t.Parallel()
-	node, upstream := nodeWithUpstream(t)
+// takeTurns has 75 new clients, of both eras, each list and call.
+func takeTurns(t *testing.T, node *runtime.Node) {
+	t.Helper()
 	endpoint := serveUpstream(t, node.Handler())
 	for turn := range 75 {
 		client := mcp.NewClient(&mcp.Implementation{Name: "turn"}, nil)
@@ -348,7 +352,27 @@ func TestSeventyFiveClientsCostALegacyUpstreamOneProbe(t *testing.T) {
 		}
 		must(t, session.Close())
 	}
+}
+
+func TestSeventyFiveClientsCostALegacyUpstreamOneProbe(t *testing.T) {
+	t.Parallel()
+	node, upstream := nodeWithUpstream(t)
+	takeTurns(t, node)
 	if got := fmt.Sprint(upstream.probes.Load(), upstream.handshakes.Load(), upstream.calls.Load(), upstream.refusals.Load()); got != "1 1 75 0" {
 		t.Errorf("probes, handshakes, calls and refusals: %s", got)
+	}
+}
+
+func TestUpstreamIsAskedOnceForWhatItDoesNotAllow(t *testing.T) {
+	t.Parallel()
+	upstream := &legacyUpstream{plain: true}
+	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: serveUpstream(t, upstream).URL, Share: "caller", IdleTimeout: time.Millisecond})
+	callText(t, node, "up/t", nil)
+	testkit.Eventually(t, "a GET and a DELETE", func() bool { return upstream.refusals.Load() == 2 })
+	callText(t, node, "up/t", nil, (&serverClient{name: "can be asked", roots: "file:///a"}).option)
+	takeTurns(t, node)
+	must(t, node.Close())
+	if got := fmt.Sprint(upstream.probes.Load(), upstream.calls.Load(), upstream.refusals.Load()); got != "1 77 2" {
+		t.Errorf("probes, calls and refusals: %s", got)
 	}
 }

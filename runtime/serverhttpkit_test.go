@@ -18,6 +18,8 @@ type legacyUpstream struct {
 	onCall      atomic.Pointer[upstreamReply]
 	onGet       http.HandlerFunc
 	refuseProbe upstreamReply
+	// plain makes it declare that its list can change, and yet refuse DELETE as it does GET.
+	plain bool
 
 	session                                      atomic.Int32
 	probes, handshakes, calls, cancels, refusals atomic.Int32
@@ -52,13 +54,13 @@ func (u *legacyUpstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case m.Method == "initialize":
 		u.handshakes.Add(1)
 		w.Header().Set("Mcp-Session-Id", fmt.Sprint(u.session.Load()))
-		fmt.Fprint(w, upstreamResult(id, `{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}`))
+		fmt.Fprint(w, upstreamResult(id, fmt.Sprintf(`{"protocolVersion":"2025-11-25","capabilities":{"tools":{"listChanged":%t}}}`, u.plain)))
 	case r.Header.Get("Mcp-Session-Id") != fmt.Sprint(u.session.Load()) || r.Header.Get("Mcp-Protocol-Version") != "2025-11-25":
 		u.refusals.Add(1)
 		http.NotFound(w, r)
 	case r.Method == http.MethodGet && u.onGet != nil:
 		u.onGet(w, r)
-	case r.Method == http.MethodGet:
+	case r.Method == http.MethodGet, r.Method == http.MethodDelete && u.plain:
 		u.refusals.Add(1)
 		w.WriteHeader(http.StatusMethodNotAllowed)
 	case m.Method == "tools/list":

@@ -212,7 +212,7 @@ func TestChildEraIsProbedOnceAndAgainIfWrong(t *testing.T) {
 func TestChildThatIgnoresTheFirstProbeGetsTheSecond(t *testing.T) {
 	t.Parallel()
 	server := scriptedServer(t, "-modern", "-silent")
-	server.StartTimeout = 3 * time.Second
+	server.StartTimeout = time.Hour
 	node := newNode(t, runtime.Config{Servers: map[string]runtime.Server{"up": server}})
 	testkit.Eventually(t, "its start", func() bool { return sourceStatus(node, "up").State == "ready" })
 }

@@ -134,7 +134,7 @@ func (e *endpoint) dial(s *session) error {
 }
 
 // shake gives each dialect a session of its own, and stops at a failure that another would meet too.
-func (e *endpoint) shake(open func() (*session, error), dialects []dialect) (*session, error) {
+func (e *endpoint) shake(open func() (*session, error), dialects []dialect, _ bool) (*session, error) {
 	var failures refusals
 	for i, d := range dialects {
 		s, err := open()
@@ -145,7 +145,9 @@ func (e *endpoint) shake(open func() (*session, error), dialects []dialect) (*se
 		if i < len(dialects)-1 && d != legacy { // a server that is slow to initialize may be just waking up
 			timeout = min(timeout/3, probeTimeout)
 		}
-		if err = s.shake(d, timeout); err == nil {
+		ctx, cancel := withPatience(s.ctx, timeout)
+		err = s.shake(ctx, d)
+		if cancel(); err == nil {
 			return s, nil
 		}
 		err = s.close(err)

@@ -7,12 +7,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/store"
-	"github.com/meshlite/meshlite/tool"
 )
 
 // A dialect is an era, and for the legacy one the kind of HTTP transport.
@@ -55,10 +53,11 @@ func (src *Source) connect(ctx context.Context, g *guest) (*session, error) {
 	if i := slices.Index(dialects, known); i > 0 {
 		dialects = slices.Insert(slices.Delete(dialects, i, i+1), 0, known)
 	}
-	s, err := src.transport.shake(func() (*session, error) { return src.open(ctx, g) }, dialects)
+	s, err := src.transport.shake(func() (*session, error) { return src.open(ctx, g) }, dialects, known == dialects[0])
 	if err != nil {
-		if _, piped := src.transport.(pipes); piped && known == modern {
-			src.era.record(ctx, "") // a legacy server may die of server/discover
+		if _, piped := src.transport.(pipes); piped && known != "" {
+			// It may have changed its era, and died of the probe or ignored it until ctx ended.
+			src.era.record(context.WithoutCancel(ctx), "")
 		}
 		return nil, err
 	}
@@ -73,10 +72,7 @@ func (src *Source) connect(ctx context.Context, g *guest) (*session, error) {
 }
 
 // shake tries one dialect.
-func (s *session) shake(d dialect, timeout time.Duration) error {
-	silence := tool.Errorf(tool.Timeout, tool.NotRun, "no answer within %s", timeout.Round(time.Millisecond))
-	ctx, cancel := context.WithTimeoutCause(s.ctx, timeout, silence)
-	defer cancel()
+func (s *session) shake(ctx context.Context, d dialect) error {
 	step, greet := wire.Initialize, s.initialize
 	if d == modern {
 		step, greet = wire.Discover, s.discover
@@ -108,11 +104,16 @@ func (s *session) discover(ctx context.Context, agreed *terms) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return result, checkVersions(result)
+}
+
+// checkVersions returns an error unless a result of server/discover has our modern version.
+func checkVersions(result []byte) error {
 	var versions []string
 	if json.Unmarshal(rawjson.Get(result, "supportedVersions"), &versions) != nil || !slices.Contains(versions, wire.Modern) {
-		return nil, fmt.Errorf("the server supports the versions %.20q, and not %s", versions, wire.Modern)
+		return fmt.Errorf("the server supports the versions %.20q, and not %s", versions, wire.Modern)
 	}
-	return result, nil
+	return nil
 }
 
 func (s *session) initialize(ctx context.Context, agreed *terms) ([]byte, error) {

@@ -207,13 +207,16 @@ func (l *httpLink) close(reason error) error {
 	if !errors.Is(reason, errStopped) {
 		return reason
 	}
-	if l.stop(); l.id.Load() == nil {
+	if l.stop(); l.id.Load() == nil || l.s.src.noDelete.Load() {
 		return reason
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), drainWait)
 	defer cancel()
 	x := &exchange{method: http.MethodDelete, header: l.headerFor(ctx, nil), sent: new(atomic.Bool)}
 	if _, err := l.authorize(ctx, x.header); err == nil && l.roundTrip(ctx, x) == nil {
+		if httpStatus(x.response.StatusCode).isOfMethod() {
+			l.s.src.noDelete.Store(true)
+		}
 		x.close()
 	}
 	return reason

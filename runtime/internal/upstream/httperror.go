@@ -27,6 +27,11 @@ type httpStatus int
 
 func (s httpStatus) Error() string { return "HTTP " + strconv.Itoa(int(s)) }
 
+// isOfMethod reports whether the status refuses the HTTP method, whatever the session.
+func (s httpStatus) isOfMethod() bool {
+	return s == http.StatusMethodNotAllowed || s == http.StatusNotImplemented
+}
+
 func statusText(response *http.Response) string {
 	return strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", http.StatusText(response.StatusCode)))
 }
@@ -155,7 +160,7 @@ func (l *httpLink) isStale(refused refusal, own *tool.RPCError, answered bool) b
 		return false
 	case own != nil && (own.Code == wire.CodeUnsupportedVersion || own.Code == wire.CodeHeaderMismatch):
 		return true
-	case answered && own.Code == tool.RPCMethodNotFound:
+	case answered && isOfRequest(own, status):
 		return false
 	case terms.dialect == modern: // such a server names the request that it refuses
 		return !answered && l.s.src.opts.Era == Auto
@@ -165,6 +170,14 @@ func (l *httpLink) isStale(refused refusal, own *tool.RPCError, answered bool) b
 		text := bytes.ToLower(refused.body)
 		return bytes.Contains(text, []byte("session")) || bytes.Contains(text, []byte("protocol version"))
 	}
+}
+
+// isOfRequest reports whether a server's error is about the request itself, which may have run.
+// Its words then say nothing of our session. A 400 with a code outside JSON-RPC's range is a tool's.
+func isOfRequest(own *tool.RPCError, status int) bool {
+	reserved := own.Code >= -32768 && own.Code <= -32000
+	return own.Code == tool.RPCMethodNotFound || own.Code == tool.RPCInvalidParams ||
+		status == http.StatusBadRequest && !reserved && own.Code != http.StatusBadRequest
 }
 
 func retryAfter(value string) (time.Duration, bool) {

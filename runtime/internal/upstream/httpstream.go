@@ -126,11 +126,15 @@ func (l *httpLink) endedEarly(events *wire.EventReader, err error) *tool.Error {
 
 // listen reads a legacy session's stream of messages that belong to no request, until it ends.
 func (l *httpLink) listen(opened func()) error {
-	if l.id.Load() == nil { // with no session, the server cannot tell whose stream it would be
+	// With no session, the server cannot tell whose stream it would be.
+	if l.id.Load() == nil || l.s.src.noGet.Load() {
 		return errNoStream
 	}
 	x, err := l.get(l.s.ctx, nil, "")
 	if status, refused := declined(err); refused {
+		if status.isOfMethod() {
+			l.s.src.noGet.Store(true)
+		}
 		if !l.listened {
 			return errNoStream
 		}

@@ -30,6 +30,8 @@ type Stream struct {
 
 	// unread, if not nil, counts after Stop the bytes of In that the server never read.
 	unread func() int64
+	// behind, if not nil, reports whether the running server has yet to read some of In.
+	behind func() bool
 }
 
 // Pipes returns a source that calls start at each of its own starts. The context ends when the
@@ -54,38 +56,12 @@ func Command(opts Options, command child.Command) *Source {
 		if err != nil {
 			return Stream{}, err
 		}
-		return Stream{In: process, Out: process.Stdout, Stop: process.Stop, unread: process.Unread}, nil
+		return Stream{In: process, Out: process.Stdout, Stop: process.Stop, unread: process.Unread, behind: process.Behind}, nil
 	}), strings.Join(append([]string{command.Path}, command.Args...), "\x00"))
 }
 
 // pipes is a transport that starts a server, in the caller's folder if dir is not empty.
 type pipes func(ctx context.Context, dir string, stderr io.Writer) (Stream, error)
-
-// dialects puts legacy first: such servers may die of a request that they do not know, and
-// one that speaks both eras can ask its client questions directly only in that one.
-func (pipes) dialects() []dialect { return []dialect{legacy, modern} }
-
-// shake probes one running server. Silence cannot be told from a slow start, so the first
-// dialect gets nearly all of the time; a server of the other era answers at once with an error.
-func (pipes) shake(open func() (*session, error), dialects []dialect) (*session, error) {
-	s, err := open()
-	if err != nil {
-		return nil, err
-	}
-	var failures refusals
-	timeout := s.src.opts.StartTimeout
-	deadline := time.Now().Add(timeout)
-	for i, d := range dialects {
-		err := s.shake(d, time.Until(deadline)-timeout/10*time.Duration(len(dialects)-1-i))
-		if err == nil {
-			return s, nil
-		}
-		if failures = append(failures, err); s.ctx.Err() != nil {
-			break
-		}
-	}
-	return nil, s.close(failures.err())
-}
 
 func (start pipes) dial(s *session) error {
 	opts, dir := &s.src.opts, ""

@@ -64,6 +64,9 @@ func (s *session) roots() []byte {
 func (s *session) hasRoots() bool { return s.roots() != nil }
 
 func (s *session) awaitRoots(ctx context.Context) {
+	if s.streamable() && !s.changes.watched.Load() { // the server has no stream to ask on
+		return
+	}
 	select {
 	case <-s.rootsGiven:
 		sleep(ctx, rootsSettle)

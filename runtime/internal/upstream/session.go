@@ -190,7 +190,11 @@ func (s *session) newRequest(method tool.Method) *request {
 
 // own makes a request on nobody's behalf.
 func (s *session) own(method tool.Method, params rawjson.Object) *request {
-	if s.terms.Load().dialect == modern {
+	return s.ownIn(s.terms.Load().dialect, method, params)
+}
+
+func (s *session) ownIn(d dialect, method tool.Method, params rawjson.Object) *request {
+	if d == modern {
 		var meta rawjson.Object
 		s.addModernMeta(&meta, []byte(sharedCapabilities))
 		params.Add("_meta", meta.Bytes())

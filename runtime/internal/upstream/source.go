@@ -75,6 +75,11 @@ type Source struct {
 
 	traits atomic.Pointer[map[string]traits]
 	stderr atomic.Pointer[tail]
+
+	// probedTwice says that the last child started was sent both eras' handshakes at once.
+	probedTwice atomic.Bool
+	// noGet and noDelete say that the server has, in this run, refused that HTTP method as such.
+	noGet, noDelete atomic.Bool
 }
 
 // A transport is one way to reach a server.
@@ -84,7 +89,8 @@ type transport interface {
 	// dialects returns those to try, the likeliest first.
 	dialects() []dialect
 	// shake makes a session in the first of the dialects that the server speaks.
-	shake(open func() (*session, error), dialects []dialect) (*session, error)
+	// Remembered says that it spoke the very first last time.
+	shake(open func() (*session, error), dialects []dialect, remembered bool) (*session, error)
 }
 
 // newSource needs an identity that differs when the configuration names another server.
@@ -102,6 +108,8 @@ func newSource(opts Options, transport transport, identity string) *Source {
 
 // Run implements [tool.Source].
 func (src *Source) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
+	src.noGet.Store(false)
+	src.noDelete.Store(false)
 	src.guests.open(ctx)
 	defer src.guests.close()
 	return src.keep(ctx, &src.shared, nil, func(s *session) error {

@@ -21,6 +21,7 @@ import (
 var (
 	modern  = flag.Bool("modern", false, "speak only the modern era")
 	silent  = flag.Bool("silent", false, "ignore the other era's handshake rather than refuse it")
+	fragile = flag.Bool("fragile", false, "die of the other era's handshake")
 	gate    = flag.String("gate", "", "do not start until this file exists")
 	banner  = flag.Bool("banner", false, "print noise on stdout")
 	crash   = flag.Bool("crash", false, "print the environment's TOKEN and exit at once")
@@ -74,6 +75,8 @@ func main() {
 			reply(m, `{"protocolVersion":"2025-06-18","capabilities":{"tools":{"listChanged":true},"logging":{}},"instructions":"Be brief."}`)
 		case m.Method == "server/discover" && *modern:
 			reply(m, `{"resultType":"complete","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}`)
+		case m.Method == "server/discover" && *fragile:
+			os.Exit(4)
 		case m.Method == "notifications/initialized" && hasRoots, m.Method == "notifications/roots/list_changed":
 			go adoptRoots()
 		case m.Params.Name == "deaf":
