@@ -43,7 +43,7 @@ type SourceMetrics struct {
 
 // Metrics returns the node's counters.
 func (n *Node) Metrics() Metrics {
-	m := Metrics{LatencyBounds: slices.Clone(latencyBounds[:]), Sources: n.records.counts.read(), StoreSize: tool.Size(n.local.Size())}
+	m := Metrics{LatencyBounds: slices.Clone(latencyBounds[:]), Sources: n.records.counts.read(), StoreSize: n.local.Size()}
 	if n.records.journal != nil {
 		m.JournalDropped = n.records.journal.Dropped()
 	}

@@ -38,6 +38,8 @@ type Task struct {
 	Questions map[string]Question `json:"questions,omitempty"`
 	// Result is the tool's MCP result, once the task has completed.
 	Result json.RawMessage `json:"result,omitempty"`
+	// IsError says that Result is the tool's own report of a failure.
+	IsError bool `json:"isError,omitempty"`
 	// One of these is set once it has failed: a failure of the mesh, or the tool's own error.
 	Error    *tool.Error    `json:"error,omitempty"`
 	RPCError *tool.RPCError `json:"rpcError,omitempty"`
@@ -110,6 +112,7 @@ func (n *Node) Task(ctx context.Context, id string, options ...CallOption) (Task
 	}
 	task := summarizeTask(record)
 	task.Status, task.Message, task.Questions, task.Result, task.RPCError = now.Status, now.StatusMessage, now.InputRequests, now.Result, now.Error
+	task.IsError = string(rawjson.Get(task.Result, "isError")) == "true"
 	if updated, err := time.Parse(time.RFC3339, now.LastUpdatedAt); err == nil {
 		task.Updated = updated
 	}

@@ -92,8 +92,8 @@ func TestHowATaskEnds(t *testing.T) {
 	})
 	g := addGate(t, node, "s/wait", true)
 
-	if task := wantTask(t, node, startTask(t, node, "s/odd"), runtime.TaskCompleted); string(task.Result) != odd {
-		t.Errorf("got the result %s", task.Result)
+	if task := wantTask(t, node, startTask(t, node, "s/odd"), runtime.TaskCompleted); string(task.Result) != odd || !task.IsError {
+		t.Errorf("got the result %s, and IsError %t", task.Result, task.IsError)
 	}
 	idle()
 	if task := wantTask(t, node, startTask(t, node, "s/refuses"), runtime.TaskFailed); task.Error != nil || task.RPCError.Code != 7 {

@@ -99,7 +99,7 @@ func (d *Dashboard) tasks(r *http.Request) ([]runtime.Task, error) {
 func (d *Dashboard) task(r *http.Request) (outcome, error) {
 	task, err := d.node.Task(r.Context(), r.PathValue("id"))
 	if task.Result != nil {
-		return newOutcome(tool.Result{JSON: task.Result}, nil), nil
+		return newOutcome(tool.Result{JSON: task.Result, IsError: task.IsError}, nil), nil
 	}
 	described := outcome{Failed: task.Status == runtime.TaskFailed, Text: strings.TrimSuffix(string(task.Status)+": "+task.Message, ": ")}
 	if task.Questions != nil {
