@@ -29,7 +29,7 @@ type request struct {
 // disk syncs. The context bounds the wait for a turn; a batch that is being written is
 // waited for, so that its outcome is known.
 func (f *File) Apply(ctx context.Context, batch Batch) (uint64, error) {
-	if err := batch.Validate(); err != nil {
+	if err := batch.Check(); err != nil {
 		return 0, err
 	}
 	if ctx.Err() != nil {

@@ -64,9 +64,9 @@ type Put struct {
 	Value []byte
 }
 
-// Validate reports a batch that no store accepts: one that changes an empty or overlong
+// Check reports a batch that no store accepts: one that changes an empty or overlong
 // key, or one key twice.
-func (b Batch) Validate() error {
+func (b Batch) Check() error {
 	changed := make(map[string]bool, len(b.Put)+len(b.Delete))
 	for key := range b.changes {
 		switch {

@@ -135,7 +135,7 @@ func (s *cluster) entry(pair *mvccpb.KeyValue) store.Entry {
 
 // Apply is one etcd transaction. A batch over etcd's limits is too_large, and changes nothing.
 func (s *cluster) Apply(ctx context.Context, batch store.Batch) (uint64, error) {
-	if err := batch.Validate(); err != nil {
+	if err := batch.Check(); err != nil {
 		return 0, err
 	}
 	conditions, operations := s.translate(batch)
