@@ -53,6 +53,8 @@ func TestWhichURLsAGrantCovers(t *testing.T) {
 		{"api.example.com", "https://api.example.com.other.example", false},
 		{"api.example.com", "https://api.example.com@other.example", false},
 		{"api.example.com", "https://sub.api.example.com", false},
+		{"api.example.com", "https://ap\u0130.example.com", false}, // Unicode lowers it to "i", and DNS gets another name
+		{"*.wiki.example", "https://a.w\u0130ki.example", false},
 		{"api.example.com", "ftp://api.example.com", false},
 		{"*.example.com", "https://a.b.example.com", true},
 		{"*.example.com", "https://example.com", false},

@@ -21,7 +21,7 @@ type rule struct {
 
 func parseRule(text string) (rule, error) {
 	var r rule
-	rest := strings.TrimSuffix(strings.ToLower(text), "/")
+	rest := strings.TrimSuffix(lowerASCII(text), "/")
 	if scheme, after, ok := strings.Cut(rest, "://"); ok {
 		r.scheme, rest = scheme, after
 	}
@@ -46,6 +46,17 @@ func parseRule(text string) (rule, error) {
 	return r, nil
 }
 
+// lowerASCII leaves other letters alone. Unicode lowers "İ" to "i", but a name with it is
+// dialled as punycode, which is another host that anyone may own.
+func lowerASCII(text string) string {
+	return strings.Map(func(r rune) rune {
+		if 'A' <= r && r <= 'Z' {
+			return r + 'a' - 'A'
+		}
+		return r
+	}, text)
+}
+
 func isHostName(name string) bool {
 	return name != "" && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
 }
@@ -56,7 +67,7 @@ func (r rule) matches(u *url.URL) bool {
 	if r.scheme != "" && r.scheme != u.Scheme || r.port != "" && r.port != port {
 		return false
 	}
-	host := strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
+	host := strings.TrimSuffix(lowerASCII(u.Hostname()), ".")
 	if address, err := netip.ParseAddr(host); err == nil {
 		return r.name == "*" || r.addresses.Contains(plain(address))
 	}
