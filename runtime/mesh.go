@@ -117,7 +117,7 @@ func (n *Node) Join(ctx context.Context, invite string) (Peer, error) {
 }
 
 // RemovePeer ends the link to the peer with this name or key at once, failing the calls on it.
-// Only an invite made afterwards lets it back in.
+// Only an invite made afterwards lets its key back in, and the invite that it used is cancelled.
 func (n *Node) RemovePeer(ctx context.Context, nameOrKey string) error {
 	return n.mesh.Remove(ctx, nameOrKey)
 }

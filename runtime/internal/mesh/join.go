@@ -20,7 +20,7 @@ func (m *Mesh) Invite(ctx context.Context, lifetime time.Duration, uses int, via
 	}
 	rand.Read(i.secret[:])
 	now := time.Now()
-	if err := m.roster.issue(ctx, i.secret, ticket{now, now.Add(lifetime), uses, via}); err != nil {
+	if err := m.roster.issue(ctx, i.secret, ticket{Issued: now, Expires: now.Add(lifetime), Uses: uses, Via: via}); err != nil {
 		return "", err
 	}
 	return i.encode(), nil

@@ -30,5 +30,12 @@ type identity struct {
 	Key  key    `json:"key"`
 }
 
-// is reports whether word is the node's name or its key.
-func (id identity) is(word string) bool { return word == id.Name || word == id.Key.String() }
+// is reports whether word is the node's name or its key. A word that spells a key never
+// stands for a name, which any node can choose.
+func (id identity) is(word string) bool {
+	if word != id.Name {
+		return word == id.Key.String()
+	}
+	var spelt key
+	return spelt.UnmarshalText([]byte(word)) != nil || spelt.String() != word || spelt == id.Key
+}

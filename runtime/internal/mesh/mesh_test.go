@@ -258,3 +258,22 @@ func TestReplicasLinkWithoutInvitesAndShareRemovals(t *testing.T) {
 	a.SetReplicas(set[:1])
 	awaitState(t, a, "bob", "")
 }
+
+func TestANameCannotPassForAKey(t *testing.T) {
+	word := bob.Key.String()
+	host := start(t, alice, func(cfg *Config) { cfg.Policy.Trust = []string{word} })
+	enlist(t, host, start(t, mallory.posing(word)))
+	awaitState(t, host, word, Linked)
+	if host.peer(word).Trusted {
+		t.Error("a node is trusted for taking a trusted key as its name")
+	}
+
+	enlist(t, host, start(t, bob))
+	if !host.peer("bob").Trusted {
+		t.Error("the key's owner is not trusted")
+	}
+	must(t, host.Remove(t.Context(), word))
+	if p := host.peer("bob"); p.Enrolled {
+		t.Errorf("removing its key left %+v", p)
+	}
+}

@@ -39,6 +39,8 @@ type ticket struct {
 	Expires time.Time `json:"expires"`
 	Uses    int       `json:"uses"`
 	Via     string    `json:"via,omitempty"`
+	// Cancelled says that a node that used it has been removed.
+	Cancelled bool `json:"cancelled,omitempty"`
 }
 
 // ticketAfterlife is how long an expired ticket is kept, to tell its holder what is wrong.
@@ -89,6 +91,8 @@ func (r roster) redeem(ctx context.Context, s secret, who identity, clash error,
 			return refusal("this node was removed, and needs a new invite")
 		case t.Uses <= 0:
 			return refusal("the invite has already been used")
+		case t.Cancelled:
+			return refusal("the invite was cancelled when a node that had used it was removed")
 		case now.After(t.Expires):
 			return refusal("the invite expired at %s", t.Expires.UTC().Format(time.RFC3339))
 		case clash != nil:
@@ -138,11 +142,19 @@ func enrol(tx *change, m member) error {
 	return err
 }
 
-// remove ends a membership. No invite issued before now can renew it.
+// remove ends a membership. No invite issued before now can renew it. The invite that the
+// member used is cancelled, or it could come back with a new key.
 func (r roster) remove(ctx context.Context, who identity, now time.Time) error {
-	_, err := r.shared.Apply(ctx, store.Batch{
-		Put:    []store.Put{put(removedPrefix+who.Key.String(), now)},
-		Delete: []string{memberPrefix + who.Name},
+	err := update(ctx, r.shared, func(tx *change) error {
+		var m member
+		var t ticket
+		if tx.read(memberPrefix+who.Name, &m) && m.Invite != "" && tx.read(ticketPrefix+m.Invite, &t) {
+			t.Cancelled = true
+			tx.batch.Put = append(tx.batch.Put, put(ticketPrefix+m.Invite, t))
+		}
+		tx.batch.Put = append(tx.batch.Put, put(removedPrefix+who.Key.String(), now))
+		tx.batch.Delete = []string{memberPrefix + who.Name}
+		return nil
 	})
 	if err == nil {
 		_, err = r.local.Apply(ctx, store.Batch{Delete: []string{contactPrefix + who.Key.String()}})

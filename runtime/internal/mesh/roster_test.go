@@ -43,7 +43,10 @@ func TestRosterRefusals(t *testing.T) {
 	// The invite has a use left, and still a removal holds against it.
 	must(t, r.remove(ctx, bob.identity, now.Add(time.Second)))
 	expectError(t, r.redeem(ctx, secret{1}, bob.identity, nil, now), tool.Denied, "was removed")
-	must(t, r.redeem(ctx, secret{1}, carol.identity, nil, now))
+	expectError(t, r.redeem(ctx, secret{1}, mallory.posing("bob").identity, nil, now), tool.Denied, "cancelled") // bob, with a new key
+	must(t, r.issue(ctx, secret{4}, ticket{Issued: now, Expires: now.Add(time.Hour), Uses: 1}))
+	expectError(t, r.redeem(ctx, secret{4}, bob.identity, nil, now), tool.Denied, "was removed")
+	must(t, r.redeem(ctx, secret{4}, carol.identity, nil, now))
 
 	later := now.Add(2 * ticketAfterlife)
 	must(t, r.issue(ctx, secret{3}, ticket{Issued: later, Expires: later.Add(time.Hour), Uses: 2}))
