@@ -2,7 +2,9 @@ package plugins_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/meshlite/meshlite/plugins"
@@ -98,4 +100,21 @@ func TestARawCallAllocatesLittle(t *testing.T) {
 	if allocations > 3 { // the session, its context and the result
 		t.Errorf("a call makes %v allocations", allocations)
 	}
+}
+
+func TestAWholeResultThatFailsHoldsNoSecret(t *testing.T) {
+	module := replying(2, `{"content":[{"type":"text","text":"bad key hunter2-hunter2"}],"isError":true}`)
+	spec := plugins.Spec{Module: module.bytes(), Secrets: map[string]plugins.Secret{"key": {Value: "hunter2-hunter2"}}}
+	plugin := serve(t, newHost(t, plugins.Options{CacheDir: t.TempDir()}), spec)
+	if result, err := plugin.try(); err != nil || !result.IsError || result.Text() != "bad key [redacted]" {
+		t.Errorf("a tool gave %s, %v", result.JSON, err)
+	}
+	_, err := plugin.Call(t.Context(), &tool.Call{Method: tool.GetPrompt, Name: "greet"})
+	wantWords(t, fmt.Sprint(err), "bad key [redacted]")
+}
+
+func TestAManifestOfCountlessValuesIsRefused(t *testing.T) {
+	module := tiny{pages: 80, manifest: `{"tools":[` + strings.Repeat("0,", 1<<21+1) + `0]}`}
+	_, err := tryServe(t, newHost(t, plugins.Options{CacheDir: t.TempDir()}), plugins.Spec{Module: module.bytes()})
+	wantCode(t, err, tool.TooLarge, "manifest")
 }

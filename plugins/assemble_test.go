@@ -36,6 +36,7 @@ const (
 // A tiny is a native module. Its zero fields have defaults that work.
 type tiny struct {
 	manifest string
+	pages    byte      // of memory, below 128
 	data     string    // placed at dataAt
 	imports  [2]string // the module and name of a function (i32, i32) → i32
 	tool     []byte    // leaves the status
@@ -64,7 +65,7 @@ func (m tiny) bytes() []byte {
 			slices.Concat(sized("meshlite_v1"), sized("write"), []byte{0, 0}),
 			slices.Concat(sized(imports[0]), sized(imports[1]), []byte{0, 1})),
 		section(3, []byte{1}),
-		section(5, []byte{0, 1}),
+		section(5, []byte{0, max(m.pages, 1)}),
 		section(7, append(sized("memory"), 2, 0), append(sized("call"), 0, 2)),
 		section(10, sized(body)),
 		section(11, segment(0, m.manifest), segment(dataAt, m.data)),

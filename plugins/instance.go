@@ -193,5 +193,11 @@ func (p printer) Write(data []byte) (int, error) {
 	if s.printed += tool.Size(len(data)); p.limit > 0 && s.printed > p.limit {
 		panic(tool.Errorf(tool.TooLarge, tool.Unknown, "the plugin wrote more than %s of output to stdout and stderr in one call", p.limit))
 	}
-	return p.to.Write(data)
+	for piece := range slices.Chunk(data, 64<<10) { // logging all of a guest's memory would take minutes
+		if _, err := p.to.Write(piece); err != nil {
+			return 0, err
+		}
+		s.checkpoint()
+	}
+	return len(data), nil
 }

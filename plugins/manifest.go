@@ -1,6 +1,7 @@
 package plugins
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -38,6 +39,20 @@ type manifest struct {
 	Completes    bool              `json:"completes"`
 	Instructions string            `json:"instructions"`
 	Needs        Needs             `json:"needs"`
+}
+
+// maxValues bounds the values in a manifest, each of which can take 50 times its size to decode.
+const maxValues = 1 << 21
+
+func parseManifest(data []byte) (*manifest, error) {
+	if bytes.Count(data, []byte(",")) > maxValues {
+		return nil, tool.Errorf(tool.TooLarge, tool.Unknown, "the plugin's manifest has more than %d commas", maxValues)
+	}
+	var m manifest
+	if err := json.Unmarshal(data, &m); err != nil {
+		return nil, abuse("gave a bad manifest: %w", err)
+	}
+	return &m, nil
 }
 
 // catalogue withholds what has no name, and notes it.

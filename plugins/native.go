@@ -109,11 +109,7 @@ func (g *nativeGuest) describe(ctx context.Context) (*manifest, error) {
 	if status != statusResult {
 		return nil, abuse("did not describe itself (status %d): %s", status, g.instance.plugin.redactor.Excerpt(string(output), 1024))
 	}
-	var m manifest
-	if err := json.Unmarshal(output, &m); err != nil {
-		return nil, abuse("gave a bad manifest: %w", err)
-	}
-	return &m, nil
+	return parseManifest(output)
 }
 
 func (g *nativeGuest) call(ctx context.Context, call *tool.Call) (tool.Result, error) {
@@ -167,7 +163,7 @@ func (g *nativeGuest) interpret(status uint32, output []byte) (tool.Result, erro
 	case statusResult:
 		return rawResult(output)
 	case statusFailure:
-		return g.failure(string(output)), nil
+		return failedResult(string(output)), nil
 	case statusError:
 		return g.passedOn(output)
 	default:
@@ -175,11 +171,11 @@ func (g *nativeGuest) interpret(status uint32, output []byte) (tool.Result, erro
 	}
 }
 
-func (g *nativeGuest) failure(text string) tool.Result {
+func failedResult(text string) tool.Result {
 	if text == "" {
 		text = "the tool failed, and gave no reason"
 	}
-	return tool.Failure(g.instance.plugin.redactor.Redact(text))
+	return tool.Failure(text)
 }
 
 // passedOn never says not_run, whatever the guest claims: the tool did run.
@@ -192,7 +188,7 @@ func (g *nativeGuest) passedOn(output message) (tool.Result, error) {
 		}
 	default:
 	}
-	return g.failure(text), nil
+	return failedResult(text), nil
 }
 
 // rawResult wraps a guest's whole MCP result. It parses only one that might not be a plain

@@ -88,12 +88,25 @@ func (p *Plugin) Call(ctx context.Context, call *tool.Call) (tool.Result, error)
 	case v == nil:
 		return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the plugin is not running")
 	case call.Method == tool.Subscribe: // never ends, so a reload cannot wait for it
-		return v.serve(ctx, call)
+		return p.withoutSecrets(v.serve(ctx, call))
 	case !v.calls.TryRLock(): // retired just now
 		return p.Call(ctx, call)
 	}
 	defer v.calls.RUnlock()
-	return v.serve(ctx, call)
+	return p.withoutSecrets(v.serve(ctx, call))
+}
+
+// withoutSecrets redacts the failures that a guest of any kind words itself. One that holds
+// a secret keeps only its text, since redacting JSON could break it.
+func (p *Plugin) withoutSecrets(result tool.Result, err error) (tool.Result, error) {
+	leaks := func(data []byte) bool { return p.redactor.Redact(string(data)) != string(data) }
+	if own, ok := errors.AsType[*tool.RPCError](err); ok && (leaks([]byte(own.Message)) || leaks(own.Data)) {
+		return tool.Result{}, &tool.RPCError{Code: own.Code, Message: p.redactor.Redact(own.Message)}
+	}
+	if result.IsError && len(p.spec.Secrets) > 0 && (leaks(result.JSON) || leaks([]byte(result.Text()))) {
+		return failedResult(p.redactor.Redact(result.Text())), err
+	}
+	return result, err
 }
 
 // refusal returns any error as a [*tool.Error] without secrets.

@@ -16,8 +16,12 @@ import (
 	"github.com/tetratelabs/wazero/sys"
 )
 
-// maxOpen bounds the host's file descriptors that one instance holds in one folder.
-const maxOpen = 128
+const (
+	// maxOpen bounds the host's file descriptors that one instance holds in one folder.
+	maxOpen = 128
+	// maxPath bounds a path, which an [os.Root] takes many times its size to split.
+	maxPath = 4096
+)
 
 // A Folder is one instance's view of a granted folder. It is not safe for concurrent use.
 type Folder struct {
@@ -176,7 +180,13 @@ func (f *Folder) change(do func() error) wasi.Errno {
 }
 
 // within drops the slash that wazero puts before a path that is relative to an opened ".".
-func within(path string) string { return strings.TrimPrefix(path, "/") }
+// A path over maxPath becomes one name that the system refuses as too long.
+func within(path string) string {
+	if len(path) > maxPath {
+		return strings.Repeat("_", maxPath)
+	}
+	return strings.TrimPrefix(path, "/")
+}
 
 func statOf(info fs.FileInfo, err error) (sys.Stat_t, wasi.Errno) {
 	if err != nil {
