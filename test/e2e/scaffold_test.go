@@ -11,6 +11,9 @@ import (
 
 // test/plugins does the same for Rust and C.
 func TestNewGoPluginBuildsWithNoNetwork(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs the Go compiler several times")
+	}
 	t.Parallel()
 	const dir = "My 1st plugin"
 	s := newSite(t, "{}")

@@ -38,6 +38,7 @@ func workers(t testing.TB) (plain, metered api.Module) {
 }
 
 func TestGoGuestGivesTheSameResults(t *testing.T) {
+	slow(t)
 	plain, metered := workers(t)
 	for _, name := range []string{"json", "regexp", "hash", "nest"} {
 		want, err := plain.ExportedFunction(name).Call(t.Context())

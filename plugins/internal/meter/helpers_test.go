@@ -9,6 +9,14 @@ import (
 	"github.com/meshlite/meshlite/plugins/internal/meter"
 )
 
+// slow marks a test that spends its time in wazero's compiler, on one goroutine.
+func slow(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("compiles a great deal of code")
+	}
+}
+
 func newRuntime(t testing.TB) wazero.Runtime {
 	t.Helper()
 	runtime := wazero.NewRuntime(t.Context())

@@ -151,6 +151,7 @@ func outcome(results []uint64, err error) string {
 var allScripts = flag.Bool("all-spec", false, "also play the WebAssembly 1.0 scripts, which those of 2.0 repeat")
 
 func TestSpecificationScriptsGiveTheSameResults(t *testing.T) {
+	slow(t)
 	root := specRoot(t)
 	scripts, _ := filepath.Glob(filepath.Join(root, "v2", "testdata", "*.json"))
 	if *allScripts {
@@ -221,6 +222,7 @@ func eachSpecModule(t *testing.T, suites string, types []string, visit func(name
 // The suites of later proposals are included. The host leaves those proposals off, so a
 // module of theirs may be refused for using one.
 func TestEveryValidSpecificationModuleCompiles(t *testing.T) {
+	slow(t)
 	runtime := newRuntime(t)
 	compiled, later := 0, 0
 	eachSpecModule(t, "*", []string{"module", "assert_unlinkable", "assert_uninstantiable"}, func(name string, _ specCommand, wasm []byte) {
