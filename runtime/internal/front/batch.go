@@ -40,19 +40,19 @@ func (c client) startBatch(ctx context.Context, messages [][]byte) (finish func(
 	replies := make([]reply, len(messages))
 	var running sync.WaitGroup
 	for i, data := range messages {
-		message, fault := wire.Parse(data, validated)
+		message, fault := wire.ParseWithParams(data, validated)
 		switch {
 		case fault != nil:
 			replies[i] = errorReply(message.ID, fault)
 		case message.IsRequest():
-			x := c.exchange(message)
+			x := c.exchange(&message)
 			if x.modern() {
 				x.fault = rpcError(wire.CodeInvalidRequest, "a request of version %.40q cannot be in a batch", x.version)
 			}
 			ctx := x.begin(ctx)
 			running.Go(func() { replies[i] = x.serve(ctx) })
 		default:
-			c.session.accept(message)
+			c.session.accept(message.Message)
 			continue
 		}
 		requests++

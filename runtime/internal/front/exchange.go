@@ -52,9 +52,9 @@ type exchange struct {
 // errWithdrawn is why a request ends that its client has cancelled, and so wants no reply to.
 var errWithdrawn = errors.New("the client withdrew the request")
 
-func (c client) exchange(message wire.Message) *exchange {
-	x := &exchange{client: c, request: request{Message: message}}
-	x.read()
+func (c client) exchange(message *wire.Parsed) *exchange {
+	x := &exchange{client: c, request: request{Message: message.Message}}
+	x.read(message)
 	x.readHeaders(c.header)
 	return x
 }

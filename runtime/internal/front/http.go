@@ -84,14 +84,14 @@ func (c *httpClient) post() {
 		c.postBatch(body)
 		return
 	}
-	message, fault := wire.Parse(body, c.server.cfg.Limits.Nesting)
+	message, fault := wire.ParseWithParams(body, c.server.cfg.Limits.Nesting)
 	switch {
 	case fault != nil:
 		c.response.finish(http.StatusBadRequest, errorReply(message.ID, fault))
 	case message.IsRequest():
-		c.postRequest(c.exchange(message))
+		c.postRequest(c.exchange(&message))
 	default:
-		c.postOther(message)
+		c.postOther(message.Message)
 	}
 }
 

@@ -50,7 +50,7 @@ func (r *request) refuse(format string, args ...any) {
 }
 
 // read sorts the request's params into its fields.
-func (r *request) read() {
+func (r *request) read(message *wire.Parsed) {
 	r.call.Method = r.Method
 	nameKey := wire.NameKey(r.Method)
 	if r.Method == tool.Complete {
@@ -58,7 +58,7 @@ func (r *request) read() {
 	}
 	var name, meta []byte
 	var rest rawjson.Object
-	err := rawjson.Members(r.Params, validated, func(key string, value []byte) {
+	err := message.EachParam(func(key string, value []byte) {
 		switch {
 		case key == nameKey && key != "":
 			name = value

@@ -130,14 +130,14 @@ func (st *stream) refuse(refusal *wire.Refusal) {
 }
 
 func (st *stream) handle(line []byte) {
-	message, fault := wire.Parse(line, st.server.cfg.Limits.Nesting)
+	message, fault := wire.ParseWithParams(line, st.server.cfg.Limits.Nesting)
 	switch {
 	case fault != nil:
 		st.write(errorReply(message.ID, fault))
 	case message.IsRequest():
-		st.handleRequest(st.exchange(message))
+		st.handleRequest(st.exchange(&message))
 	default:
-		st.session.accept(message)
+		st.session.accept(message.Message)
 	}
 }
 

@@ -32,12 +32,16 @@ func Members(object []byte, maxDepth int, visit func(key string, value []byte)) 
 
 // members gives visit each member's quoted key, and the offsets of its value.
 func members(object []byte, maxDepth int, visit func(key []byte, start, end int)) error {
+	return membersWithin(object, maxDepth, visit, descent{})
+}
+
+func membersWithin(object []byte, maxDepth int, visit func(key []byte, start, end int), inner descent) error {
 	s := scanner{data: object, maxDepth: maxDepth}
 	i := s.space(0)
 	if s.at(i) != '{' {
 		return s.finish(s.fail(i, "an object"))
 	}
-	return s.finish(s.object(i, 1, visit))
+	return s.finish(s.object(i, 1, visit, inner))
 }
 
 // Elements is [Members] for an array.
@@ -104,7 +108,7 @@ func (s *scanner) value(i, depth int) int {
 	case '"':
 		return s.text(i)
 	case '{':
-		return s.object(i, depth+1, nil)
+		return s.object(i, depth+1, nil, descent{})
 	case '[':
 		return s.array(i, depth+1, nil)
 	case 't':
@@ -118,7 +122,7 @@ func (s *scanner) value(i, depth int) int {
 	}
 }
 
-func (s *scanner) object(i, depth int, visit func(key []byte, start, end int)) int {
+func (s *scanner) object(i, depth int, visit func(key []byte, start, end int), inner descent) int {
 	if depth > s.maxDepth {
 		return s.fail(i, "")
 	}
@@ -138,7 +142,12 @@ func (s *scanner) object(i, depth int, visit func(key []byte, start, end int)) i
 			return s.fail(colon, "a colon")
 		}
 		start := s.space(colon + 1)
-		end := s.value(start, depth)
+		var end int
+		if inner.visit != nil && s.at(start) == '{' && keyString(s.data[i:keyEnd]) == inner.key {
+			end = s.object(start, depth+1, inner.visit, descent{})
+		} else {
+			end = s.value(start, depth)
+		}
 		if end == failed {
 			return failed
 		}

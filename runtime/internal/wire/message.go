@@ -37,32 +37,44 @@ func IsBatch(data []byte) bool {
 // Parse validates all of data and reads its envelope. The error is fit to send back, under
 // the message's ID: that is set even then, if it came ahead of the fault.
 func Parse(data []byte, maxDepth int) (Message, *tool.RPCError) {
-	var m Message
-	var version, id, method []byte
-	err := rawjson.Members(data, maxDepth, func(key string, value []byte) {
-		switch key {
-		case "jsonrpc":
-			version = value
-		case "id":
-			id = value
-		case "method":
-			method = value
-		case "params":
-			m.Params = present(value)
-		case "result":
-			m.Result = value
-		case "error":
-			m.Error = present(value)
-		}
-	})
-	if isID(id) {
-		m.ID = id
+	var e envelope
+	err := rawjson.Members(data, maxDepth, e.set)
+	return e.check(data, maxDepth, err)
+}
+
+// An envelope holds a message's members as they were written.
+type envelope struct {
+	version, id, method, params, result, failure []byte
+}
+
+func (e *envelope) set(key string, value []byte) {
+	switch key {
+	case "jsonrpc":
+		e.version = value
+	case "id":
+		e.id = value
+	case "method":
+		e.method = value
+	case "params":
+		e.params = value
+	case "result":
+		e.result = value
+	case "error":
+		e.failure = value
+	}
+}
+
+// check makes a message of the envelope, given the error of scanning data.
+func (e *envelope) check(data []byte, maxDepth int, err error) (Message, *tool.RPCError) {
+	m := Message{Params: present(e.params), Result: e.result, Error: present(e.failure)}
+	if isID(e.id) {
+		m.ID = e.id
 	}
 	if err != nil {
 		return Message{ID: m.ID}, syntaxError(data, maxDepth, err)
 	}
-	m.Method = methodOf(method)
-	if fault := m.fault(version, id, method); fault != "" {
+	m.Method = methodOf(e.method)
+	if fault := m.fault(e.version, e.id, e.method); fault != "" {
 		return m, &tool.RPCError{Code: CodeInvalidRequest, Message: "invalid JSON-RPC message: " + fault}
 	}
 	return m, nil

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"encoding/json"
 	"net/http"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
 
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -30,6 +33,11 @@ var envelopes = []struct {
 	{`{"jsonrpc":"2.0","id":2}`, "2", CodeInvalidRequest},
 	{`{"jsonrpc":"2.0","result":{}}`, "", CodeInvalidRequest},
 	{`{"level":"info","id":3,"method":"GET"}`, "3", CodeInvalidRequest},
+	{`{"params":{"name":"a"},"jsonrpc":"2.0","method":"x","par\u0061ms":{"uri":"b"}}`, "", 0},
+	{`{"params":{"name":"a"},"jsonrpc":"2.0","method":"x","params":null}`, "", 0},
+	{`{"jsonrpc":"2.0","method":"x","params":{"a":1,"b":2,"c":3,"d":4,"e":5,"f":6,"g":7,"h":8,"i":9}}`, "", 0},
+	{`{"jsonrpc":"2.0","other":{"params":{"a":1}},"method":"x","params":{"params":{"b":2}}}`, "", 0},
+	{`{"jsonrpc":"2.0","method":"x","params":[{"a":1}]}`, "", 0},
 	{`[]`, "", CodeInvalidRequest},
 	{`Server ready`, "", CodeParse},
 }
@@ -49,12 +57,31 @@ func TestParse(t *testing.T) {
 
 func TestParseAllocatesNothing(t *testing.T) {
 	data := []byte(envelopes[0].data)
-	if n := testing.AllocsPerRun(10, func() { _, _ = Parse(data, 8) }); n != 0 {
+	if n := testing.AllocsPerRun(10, func() {
+		_, _ = Parse(data, 8)
+		p, _ := ParseWithParams(data, 8)
+		_ = p.EachParam(func(string, []byte) {})
+	}); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
 
 // Whatever parses is valid JSON, and is written back as one line that parses the same.
+// wantSameWithParams holds the one pass of ParseWithParams to what two passes find.
+func wantSameWithParams(t *testing.T, data []byte, m Message, fault *tool.RPCError) {
+	t.Helper()
+	p, otherFault := ParseWithParams(data, 100)
+	if !reflect.DeepEqual(p.Message, m) || !reflect.DeepEqual(otherFault, fault) {
+		t.Fatalf("got %s and %v, want %s and %v", p.Message, otherFault, m, fault)
+	}
+	var got, want []string
+	gotErr := p.EachParam(func(key string, value []byte) { got = append(got, key, string(value)) })
+	wantErr := rawjson.Members(m.Params, 100, func(key string, value []byte) { want = append(want, key, string(value)) })
+	if fault == nil && (!slices.Equal(got, want) || (gotErr == nil) != (wantErr == nil)) {
+		t.Fatalf("the params are %q and %v, want %q and %v", got, gotErr, want, wantErr)
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	for _, c := range envelopes {
 		f.Add([]byte(c.data))
@@ -64,6 +91,7 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("skimmed the id %q", id)
 		}
 		m, fault := Parse(data, 100)
+		wantSameWithParams(t, data, m, fault)
 		if fault != nil {
 			if reply := AppendError(nil, m.ID, fault); !json.Valid(reply) {
 				t.Fatalf("the refusal is invalid: %s", reply)
