@@ -1,6 +1,7 @@
 package tool
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -59,18 +60,24 @@ func textContent(text string) []byte {
 
 // Text returns the text contents of a tool result, joined by line breaks.
 func (r Result) Text() string {
-	var body struct {
-		Content []struct{ Type, Text json.RawMessage }
-	}
+	var body struct{ Content json.RawMessage }
 	_ = json.Unmarshal(r.JSON, &body) // whatever is not text content is skipped
-	var texts []string
-	for _, content := range body.Content {
+	// Contents are read one by one, since a list of millions would take many times its size.
+	contents := json.NewDecoder(bytes.NewReader(body.Content))
+	if open, _ := contents.Token(); open != json.Delim('[') {
+		return ""
+	}
+	var texts strings.Builder
+	for separator := ""; contents.More(); {
+		var content struct{ Type, Text json.RawMessage }
 		var text string
-		if string(content.Type) == `"text"` && json.Unmarshal(content.Text, &text) == nil {
-			texts = append(texts, text)
+		if contents.Decode(&content) == nil && string(content.Type) == `"text"` && json.Unmarshal(content.Text, &text) == nil {
+			texts.WriteString(separator)
+			texts.WriteString(text)
+			separator = "\n"
 		}
 	}
-	return strings.Join(texts, "\n")
+	return texts.String()
 }
 
 // Decode unmarshals a tool result's structured content, or else its text, into v.

@@ -89,3 +89,15 @@ func TestBudget(t *testing.T) {
 		t.Errorf("%d bytes are used, want 4", budget.Used())
 	}
 }
+
+func TestTextSkipsWhatIsNotText(t *testing.T) {
+	for result, want := range map[string]string{
+		`{"content":[1,{"type":"text","text":""},[],{"type":"image"},{"type":"text","text":"a"},{"type":"text","text":2}]}`: "\na",
+		`{"content":{"type":"text","text":"a"}}`:  "",
+		`{"content":[{"type":"text","text":"a"},`: "",
+	} {
+		if got := (tool.Result{JSON: json.RawMessage(result)}).Text(); got != want {
+			t.Errorf("%s gave %q, want %q", result, got, want)
+		}
+	}
+}

@@ -74,7 +74,7 @@ func (d *Dispatcher) attempt(ctx context.Context, f *flight, m *mount, call *too
 		return tool.Result{JSON: []byte(`{"completion":{"values":[]}}`)}, nil
 	}
 	call.Route.Node, call.Route.Source = m.Node, m.Source
-	call.Caller.Headers = m.forwarded(call.Caller.Headers)
+	call.Caller.Headers = m.forwarded(call)
 
 	result, err := m.serve(ctx, call, d.cfg.Limits.SourceCalls, f.starting)
 	switch limit := d.cfg.Limits.Message; {
@@ -158,11 +158,15 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 }
 
 // forwarded returns the caller's headers that the source asks for. Credentials travel only
-// when named in full, and never to a peer that is not trusted.
-func (m *mount) forwarded(headers map[string][]string) (kept map[string][]string) {
+// when named in full, and never to a peer that is not trusted. A peer makes its own list, and any
+// header may be a secret, so the node where the call entered gives such a peer none at all.
+func (m *mount) forwarded(call *tool.Call) (kept map[string][]string) {
+	if !m.trusted && call.Route.Hops == 0 {
+		return nil
+	}
 	for _, pattern := range m.Settings.ForwardHeaders {
 		prefix, wild := strings.CutSuffix(strings.ToLower(pattern), "*")
-		for name, values := range headers {
+		for name, values := range call.Caller.Headers {
 			lower := strings.ToLower(name)
 			secret := lower == "authorization" || lower == "proxy-authorization" || lower == "cookie"
 			if wild && !secret && strings.HasPrefix(lower, prefix) || !wild && lower == prefix && (!secret || m.trusted) {

@@ -110,7 +110,7 @@ func TestOnlyNamedHeadersTravel(t *testing.T) {
 	stranger.Trusted = false
 	d.SetRemote(stranger)
 	for source, want := range map[string]string{
-		"none": "map[]", "wild": "map[X-Other:[o] X-Team-A:[t]]", "named": "map[Authorization:[a] X-Team-A:[t]]", "p/named": "map[X-Team-A:[t]]",
+		"none": "map[]", "wild": "map[X-Other:[o] X-Team-A:[t]]", "named": "map[Authorization:[a] X-Team-A:[t]]", "p/named": "map[]",
 	} {
 		call := toolCall(source + "/x")
 		call.Caller.Headers = map[string][]string{"Authorization": {"a"}, "Cookie": {"c"}, "X-Team-A": {"t"}, "X-Other": {"o"}}
