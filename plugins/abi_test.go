@@ -118,3 +118,9 @@ func TestAManifestOfCountlessValuesIsRefused(t *testing.T) {
 	_, err := tryServe(t, newHost(t, plugins.Options{CacheDir: t.TempDir()}), plugins.Spec{Module: module.bytes()})
 	wantCode(t, err, tool.TooLarge, "manifest")
 }
+
+func TestAGuestsGoroutinesEachGetTheirOwnReply(t *testing.T) {
+	// Making room for replies this large starts collections, which switch goroutines.
+	config := map[string]string{"a": strings.Repeat("a", 256<<10), "b": strings.Repeat("b", 256<<10)}
+	serve(t, newHost(t, plugins.Options{}), plugins.Spec{Config: config}).run("crowd|a|b")
+}

@@ -3,12 +3,18 @@ package sdk
 import (
 	"encoding/json"
 	"fmt"
+	"sync"
 	"time"
 )
 
 // A Call is a running tool's way to the host. It stops working when the tool returns.
+// Goroutines may share it, and their requests take turns.
 type Call struct {
-	host  host
+	host host
+
+	// mu is held from a request until its reply has been read. The host keeps one reply,
+	// and making room for it can let another goroutine run.
+	mu    sync.Mutex
 	ended bool
 }
 
@@ -25,6 +31,8 @@ type Error struct {
 func (e *Error) Error() string { return e.Message }
 
 func (c *Call) request(call hostCall, request message) (message, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.ended { // a goroutine that outlived its tool would otherwise act for the next caller
 		return nil, &Error{Code: "cancelled", Message: "the call has ended", NotRun: true}
 	}
@@ -33,6 +41,12 @@ func (c *Call) request(call hostCall, request message) (message, error) {
 		return nil, &Error{Code: reply.nextText(), Message: reply.nextText(), NotRun: reply.nextText() == "not_run"}
 	}
 	return reply, nil
+}
+
+func (c *Call) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended = true
 }
 
 // Config returns one of the plugin's config values, or "" if it is not set.

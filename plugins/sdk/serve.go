@@ -56,7 +56,7 @@ func (r *registry) addTool(t *toolEntry) {
 
 func (r *registry) serve(c *Call, op uint32, input message) (status, []byte) {
 	code, output, err := r.run(c, op, input)
-	c.ended = true
+	c.end()
 	if err == nil {
 		return code, output
 	}

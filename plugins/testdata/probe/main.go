@@ -113,6 +113,7 @@ var steps = map[string]func(c *sdk.Call, a []string) (string, error){
 	},
 
 	"config": func(c *sdk.Call, a []string) (string, error) { return c.Config(a[0]), nil },
+	"crowd":  crowd,
 	"secret": func(c *sdk.Call, a []string) (string, error) { return c.Secret(a[0]) },
 	"http": func(c *sdk.Call, a []string) (string, error) {
 		response, err := c.HTTP(sdk.Request{Method: a[0], URL: a[1], Body: []byte(a[2]), Header: sdk.Header{"x-asked": {"yes"}}})
@@ -188,3 +189,20 @@ func fib(n int) int {
 }
 
 func recurse(n int) int { return recurse(n+1) + 1 }
+
+// crowd reads two config values on a goroutine each. Every byte of a value must be its name.
+func crowd(c *sdk.Call, a []string) (string, error) {
+	done := make(chan error)
+	for _, name := range a[:2] {
+		go func() {
+			for range 100 {
+				if value := c.Config(name); value == "" || strings.Count(value, name) != len(value) {
+					done <- fmt.Errorf("the value of %s is %.10q", name, value)
+					return
+				}
+			}
+			done <- nil
+		}()
+	}
+	return "", errors.Join(<-done, <-done)
+}
