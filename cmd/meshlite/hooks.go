@@ -14,7 +14,7 @@ import (
 func addHooks(cfg *runtime.Config) {
 	cfg.Proxy = http.ProxyFromEnvironment
 	cfg.Store.Connect = etcd.Connect
-	maxSize, log := int64(cfg.Limits.WithDefaults().PluginModule), cfg.Logger
+	maxSize, log := cfg.Limits.PluginModule, cfg.Logger
 	cfg.PullPlugin = func(ctx context.Context, reference, cacheDir string) ([]byte, error) {
 		client := oci.Client{CacheDir: cacheDir, MaxSize: maxSize, Credentials: oci.DockerCredentials, Log: log}
 		return client.Pull(ctx, reference)

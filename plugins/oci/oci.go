@@ -29,13 +29,14 @@ import (
 	"oras.land/oras-go/v2/registry/remote/credentials"
 	"oras.land/oras-go/v2/registry/remote/errcode"
 	"oras.land/oras-go/v2/registry/remote/retry"
+
+	"github.com/meshlite/meshlite/tool"
 )
 
 // Scheme begins a reference: oci://HOST/REPOSITORY[:TAG][@DIGEST]. The default tag is "latest".
 const Scheme = "oci://"
 
 const (
-	defaultMaxSize  = 128 << 20
 	transferTimeout = 10 * time.Minute
 	// checkTimeout bounds the look for a newer module when one is cached.
 	checkTimeout = 5 * time.Second
@@ -47,27 +48,47 @@ type Client struct {
 	// CacheDir keeps what was pulled, for when the registry cannot be reached. Empty means no cache.
 	CacheDir string
 
-	// MaxSize bounds a module in bytes. Zero means 128 MiB.
-	MaxSize int64
+	// MaxSize bounds a module. Zero means the default of [tool.Limits.PluginModule].
+	MaxSize tool.Size
 
 	// Credentials gives those for a registry: see [DockerCredentials]. Nil means none.
-	Credentials auth.CredentialFunc
+	Credentials func(ctx context.Context, registry string) (Credential, error)
 
 	// Log is warned when the cache stands in for a registry, or cannot be written. Nil discards.
 	Log *slog.Logger
 }
 
-// DockerCredentials returns what "docker login" stored for a registry. It reads
-// config.json in $DOCKER_CONFIG or ~/.docker, and runs the credential helper named there.
-func DockerCredentials(ctx context.Context, host string) (auth.Credential, error) {
-	store, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
-	if err != nil {
-		return auth.EmptyCredential, fmt.Errorf("read Docker's credentials: %w", err)
-	}
-	return credentials.Credential(store)(ctx, host)
+// A Credential is a user name and password, or one of the tokens. The zero value is anonymous.
+type Credential struct {
+	Username, Password string
+	// RefreshToken is exchanged for access tokens; Docker calls it an identity token.
+	RefreshToken string
+	// AccessToken is sent to the registry as it is.
+	AccessToken string
 }
 
-func (c *Client) maxSize() int64 { return cmp.Or(c.MaxSize, defaultMaxSize) }
+// DockerCredentials returns what "docker login" stored for a registry. It reads
+// config.json in $DOCKER_CONFIG or ~/.docker, and runs the credential helper named there.
+func DockerCredentials(ctx context.Context, host string) (Credential, error) {
+	store, err := credentials.NewStoreFromDocker(credentials.StoreOptions{})
+	if err != nil {
+		return Credential{}, fmt.Errorf("read Docker's credentials: %w", err)
+	}
+	found, err := credentials.Credential(store)(ctx, host)
+	return Credential(found), err
+}
+
+func (c *Client) credential(ctx context.Context, host string) (auth.Credential, error) {
+	if c.Credentials == nil {
+		return auth.EmptyCredential, nil
+	}
+	found, err := c.Credentials(ctx, host)
+	return auth.Credential(found), err
+}
+
+func (c *Client) maxSize() int64 {
+	return int64(tool.Limits{PluginModule: c.MaxSize}.WithDefaults().PluginModule)
+}
 
 func (c *Client) warn(message string, args ...any) {
 	if c.Log != nil {
@@ -99,7 +120,7 @@ func (c *Client) connect(ctx context.Context, ref registry.Reference) session {
 			Client:     &http.Client{Transport: retry.NewTransport(transport)},
 			Header:     http.Header{"User-Agent": {"meshlite"}},
 			Cache:      auth.NewCache(),
-			Credential: c.Credentials,
+			Credential: c.credential,
 		},
 	}}
 }
