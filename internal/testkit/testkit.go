@@ -4,6 +4,7 @@ package testkit
 import (
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -80,6 +81,8 @@ func build(t testing.TB, dir, suffix string, env []string, flags ...string) stri
 		if err := os.MkdirAll(filepath.Dir(out), 0o700); err != nil {
 			return err
 		}
+		// Listing the sources tells go test that its cached results depend on them.
+		_ = filepath.WalkDir(source, func(string, fs.DirEntry, error) error { return nil })
 		fresh := fmt.Sprintf("%s.%d", out, os.Getpid())
 		defer os.Remove(fresh)
 		_ = os.Link(out, fresh) // an output that is up to date is left as it is
