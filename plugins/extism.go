@@ -61,11 +61,7 @@ func (g *extismGuest) describe(ctx context.Context) (*manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	var m manifest
-	if err := json.Unmarshal(described, &m); err != nil {
-		return nil, abuse("gave a bad list: %w", err)
-	}
-	return &m, nil
+	return parseManifest(described)
 }
 
 func (g *extismGuest) call(ctx context.Context, call *tool.Call) (tool.Result, error) {

@@ -80,8 +80,8 @@ func (g *Guest) list(ctx context.Context, list list) (json.RawMessage, error) {
 		return nil, err
 	}
 	var result object
-	if err := json.Unmarshal(withoutNulls(output), &result); err != nil {
-		return nil, Failure("its result is not a JSON object: " + err.Error())
+	if err := decode(withoutNulls(output), &result); err != nil {
+		return nil, Failure("its result cannot be read: " + err.Error())
 	}
 	return result[list.member], nil
 }
@@ -141,10 +141,10 @@ func (g *Guest) requestContext(call *tool.Call) []byte {
 	return fmt.Appendf(nil, `{"id":%s,"_meta":%s}`, id, encoded)
 }
 
-// members returns those of a JSON object. Anything else has none.
+// members returns those of a JSON object. Anything else, or one too large to decode, has none.
 func members(data []byte) object {
 	var found object
-	if json.Unmarshal(data, &found) != nil || found == nil {
+	if decode(data, &found) != nil || found == nil {
 		return object{}
 	}
 	return found

@@ -1,6 +1,7 @@
 package extism
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -75,9 +76,19 @@ func (g *Guest) read(offset uint64) []byte {
 }
 
 func (g *Guest) readJSON(offset uint64, into any) {
-	if err := json.Unmarshal(g.read(offset), into); err != nil {
+	if err := decode(g.read(offset), into); err != nil {
 		panic(fmt.Errorf("it sent the host bad JSON: %w", err))
 	}
+}
+
+// maxValues bounds the values in a guest's JSON, each of which can take 50 times its size to decode.
+const maxValues = 1 << 20
+
+func decode(data []byte, into any) error {
+	if bytes.Count(data, []byte(",")) > maxValues {
+		return fmt.Errorf("it has more than %d commas", maxValues)
+	}
+	return json.Unmarshal(data, into)
 }
 
 func (g *Guest) put(data []byte) (offset uint64) {
