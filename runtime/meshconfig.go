@@ -29,8 +29,8 @@ type Mesh struct {
 	// Export has patterns of the local addresses that every peer may see and use. Empty means none.
 	Export []string `json:"export,omitempty"`
 
-	// Trust has the names or keys of nodes whose pools, prefixes and ForwardHeaders count here, beside
-	// the peers that this node joined and its replicas.
+	// Trust has the names or keys of nodes whose pools and prefixes count here, and which may
+	// be forwarded credentials, beside the peers that this node joined and its replicas.
 	Trust []string `json:"trust,omitempty"`
 
 	// Relay passes on to each peer what the others export to this node, and carries their private links.

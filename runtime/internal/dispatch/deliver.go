@@ -4,7 +4,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/meshlite/meshlite/tool"
@@ -155,27 +154,4 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
-}
-
-// forwarded returns the caller's headers that the source asks for. Credentials travel only
-// when named in full, and never to a peer that is not trusted. A peer makes its own list, and any
-// header may be a secret, so the node where the call entered gives such a peer none at all.
-func (m *mount) forwarded(call *tool.Call) (kept map[string][]string) {
-	if !m.trusted && call.Route.Hops == 0 {
-		return nil
-	}
-	for _, pattern := range m.Settings.ForwardHeaders {
-		prefix, wild := strings.CutSuffix(strings.ToLower(pattern), "*")
-		for name, values := range call.Caller.Headers {
-			lower := strings.ToLower(name)
-			secret := lower == "authorization" || lower == "proxy-authorization" || lower == "cookie"
-			if wild && !secret && strings.HasPrefix(lower, prefix) || !wild && lower == prefix && (!secret || m.trusted) {
-				if kept == nil {
-					kept = map[string][]string{}
-				}
-				kept[name] = values
-			}
-		}
-	}
-	return kept
 }

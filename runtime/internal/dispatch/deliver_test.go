@@ -106,14 +106,17 @@ func TestOnlyNamedHeadersTravel(t *testing.T) {
 	addLocal(t, d, "none", tool.Settings{}, offering("x"), echo)
 	addLocal(t, d, "wild", tool.Settings{ForwardHeaders: []string{"*"}}, offering("x"), echo)
 	addLocal(t, d, "named", named, offering("x"), echo)
-	stranger := remote("p", "named", named, offering("x"), echo)
-	stranger.Trusted = false
-	d.SetRemote(stranger)
+	for source, settings := range map[string]tool.Settings{"named": named, "greedy": {ForwardHeaders: []string{"*", "x-*", "x-team-key", "cookie"}}} {
+		stranger := remote("p", source, settings, offering("x"), echo)
+		stranger.Trusted = false
+		d.SetRemote(stranger)
+	}
 	for source, want := range map[string]string{
-		"none": "map[]", "wild": "map[X-Other:[o] X-Team-A:[t]]", "named": "map[Authorization:[a] X-Team-A:[t]]", "p/named": "map[]",
+		"none": "map[]", "wild": "map[X-Other:[o] X-Team-A:[t] X-Team-Key:[k]]", "named": "map[Authorization:[a] X-Team-A:[t] X-Team-Key:[k]]",
+		"p/named": "map[X-Team-A:[t]]", "p/greedy": "map[]",
 	} {
 		call := toolCall(source + "/x")
-		call.Caller.Headers = map[string][]string{"Authorization": {"a"}, "Cookie": {"c"}, "X-Team-A": {"t"}, "X-Other": {"o"}}
+		call.Caller.Headers = map[string][]string{"Authorization": {"a"}, "Cookie": {"c"}, "X-Team-A": {"t"}, "X-Team-Key": {"k"}, "X-Other": {"o"}}
 		wantOutcome(t, d, call, want)
 	}
 }

@@ -33,7 +33,7 @@ func (m *Mesh) checkContact(c contact) error {
 	case c.Address != "":
 		return nil
 	case c.Via == "":
-		return tool.Errorf(tool.Invalid, tool.NotRun, "no peer could reach this node: set mesh.listen to a fixed port, or set mesh.advertise, or invite via a relay")
+		return tool.Errorf(tool.Invalid, tool.NotRun, "no peer could reach this node: set mesh.listen to a fixed port, or set mesh.advertise, and restart it; or invite via a relay")
 	case n == nil && m.table.lookup(c.Via).route == nil:
 		return tool.Errorf(tool.NotFound, tool.NotRun, "cannot invite via %.130q: no peer has that name", c.Via)
 	case n != nil && n.private:

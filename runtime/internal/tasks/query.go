@@ -91,6 +91,7 @@ func (k *Keeper) forward(ctx context.Context, record *Record, call *tool.Call) (
 	onward.Name, onward.Route = at.ID, tool.Route{Node: at.Node, Source: at.Source}
 	onward.Caller = record.Caller.caller()
 	onward.Caller.Capabilities, onward.Caller.Headers = withTasks(onward.Caller.Capabilities, true), call.Caller.Headers
+	onward.Caller.Client, onward.Caller.Dir = call.Caller.Client, call.Caller.Dir // a caller may have a child of its own
 	result, err := k.dispatch.Resume(ctx, &onward, nil)
 	if err != nil || call.Method != tool.GetTask {
 		return result, err
