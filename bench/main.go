@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/pprof"
 	"slices"
 	"time"
 )
@@ -41,6 +42,7 @@ type options struct {
 	quick, write bool
 	rounds       int
 	turn         time.Duration
+	profile      string
 }
 
 func main() {
@@ -52,6 +54,7 @@ func main() {
 	flag.BoolVar(&o.write, "write", false, "rewrite the suites' tables and charts in docs/performance.md")
 	flag.IntVar(&o.rounds, "rounds", 7, "turns that each rival takes")
 	flag.DurationVar(&o.turn, "turn", 300*time.Millisecond, "length of a turn")
+	flag.StringVar(&o.profile, "cpuprofile", "", "write this process's profile to a `file`")
 	flag.Usage = usage
 	flag.Parse()
 	if o.quick {
@@ -111,6 +114,17 @@ func choose(names []string) ([]suite, error) {
 func runAll(o options, chosen []suite) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
+	if o.profile != "" {
+		file, err := os.Create(o.profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
 	var failures []error
 	for i, s := range chosen {
 		if ctx.Err() != nil {
