@@ -4,7 +4,6 @@ import (
 	"io"
 	"runtime"
 	"sync"
-	"sync/atomic"
 )
 
 // tlsRecord is the most that one TLS record holds.
@@ -16,8 +15,8 @@ type collector struct {
 	socket *socket // beneath secure
 	wake   chan struct{}
 
-	// calls counts the calls under way. With one, nothing is gained by waiting for others.
-	calls atomic.Int32
+	// alone reports that no other call is about to write, so nothing is gained by waiting.
+	alone func() bool
 
 	mu          sync.Mutex
 	room        sync.Cond
@@ -45,7 +44,7 @@ func (c *collector) Write(p []byte) (int, error) {
 		return len(p), nil
 	}
 	c.flushing = true
-	if c.calls.Load() <= 1 {
+	if c.alone() {
 		c.flush()
 	} else {
 		c.wake <- struct{}{}

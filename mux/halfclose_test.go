@@ -58,7 +58,7 @@ func TestASlowReaderGetsTheWholeReply(t *testing.T) {
 	send(t, s, requestFrame(1, want))
 	halfClose(t, s)
 	testkit.Eventually(t, "the reply to be ready", func() bool { return p.b.Stats().Kept == 1 })
-	s.frames.from = slowReader{s}
+	s.frames.from = slowReader{s.frames.from}
 	readReply(t, s).want(t, want)
 }
 

@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/ed25519"
 	"crypto/tls"
@@ -233,7 +234,7 @@ func (l *Link) adopt(inner *yamux.Stream, err error) (*stream, error) {
 		return nil, err
 	}
 	s := &stream{link: l, yamux: inner}
-	s.frames.from = s
+	s.frames.from = bufio.NewReaderSize(s, readAhead)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.cut() { // it may be too late for l.interrupt

@@ -78,16 +78,18 @@ func TestASilentPeerIsNoticedWithin15Seconds(t *testing.T) {
 	})
 }
 
+// This needs the real clock: yamux holds a mutex while a frame trickles in, which stops a fake one.
 func TestABusySlowLinkIsNotMistakenForASilentOne(t *testing.T) {
-	bubble(t, func(t *testing.T) {
-		p := serving(t, echo)
-		l, want, began := p.a.Link(), object(2<<20), time.Now()
-		p.net.Shape(testkit.Shape{Fragment: 2000, Pause: 100 * time.Millisecond})
-		call(t.Context(), p.a.Peer, request(want)).want(t, want)
-		if l.Err() != nil || time.Since(began) < 3*time.Minute {
-			t.Errorf("after %v the link's error is %v", time.Since(began), l.Err())
-		}
-	})
+	config, want := Config{Silence: 2 * time.Second}, object(300_000)
+	p := newPair(t, side{Config: config}, side{Config: config, handler: func(context.Context, *tool.Call) (tool.Result, error) {
+		return tool.Result{JSON: []byte(want)}, nil
+	}})
+	l, began := p.a.Link(), time.Now()
+	p.net.Shape(testkit.Shape{Fragment: 10_000, Pause: 100 * time.Millisecond}) // pongs wait behind the reply
+	call(t.Context(), p.a.Peer, request("{}")).want(t, want)
+	if l.Err() != nil || time.Since(began) < config.Silence {
+		t.Errorf("after %v the link's error is %v", time.Since(began), l.Err())
+	}
 }
 
 func TestStats(t *testing.T) {
@@ -124,8 +126,8 @@ func TestASmallCallIsNotStuckBehindLargeReplies(t *testing.T) {
 		call(ctx, p.a.Peer, request("{}")).want(t, "{}")
 		least = min(least, p.net.Passed(testkit.Down)-before)
 	}
-	// The faulty link's own queue holds some four pieces.
-	if t.Logf("%d bytes", least); least > 10*piece || p.b.Stats().Kept < 8 {
+	// The faulty link's own queue holds nine pieces. Without turns, the replies would add eight.
+	if t.Logf("%d bytes", least); least > 14*piece || p.b.Stats().Kept < 8 {
 		t.Errorf("%d bytes went ahead of a small call", least)
 	}
 }

@@ -157,6 +157,7 @@ func TestUnreadBytesAreBoundedForTheWholeLink(t *testing.T) {
 		for number := range uint64(40) {
 			s := openStream(t, p.a.Link())
 			send(t, s, requestFrame(number+1, "{}"))
+			receive(t, g.entered)
 			go s.yamux.Write(make([]byte, window/2)) //nolint:errcheck // it ends with the link
 			if synctest.Wait(); l.wire.full() {
 				break
@@ -219,6 +220,7 @@ func impersonate(t *testing.T, reply []byte) *pair {
 	must(0, err)(t)
 	must(0, p.a.Attach(dialled))(t)
 	far.session = must(far.wire.newSession(false))(t)
+	go far.wire.run()
 	t.Cleanup(func() { far.session.Close() })
 	control := must(far.adopt(far.session.AcceptStream()))(t)
 	must(far.session.AcceptStream())(t)

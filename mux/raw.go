@@ -148,7 +148,7 @@ func (s *Stream) Read(p []byte) (int, error) {
 	if s.closed.Load() {
 		return 0, net.ErrClosed
 	}
-	n, err := s.inner.Read(p)
+	n, err := s.inner.frames.from.Read(p)
 	return n, s.explain(err)
 }
 

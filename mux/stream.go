@@ -9,6 +9,9 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
+// readAhead lets one read of a yamux stream fetch the whole of a small frame.
+const readAhead = 1 << 10
+
 // roomyStreams is how many streams of a link keep their buffers, which only ever grow.
 const roomyStreams = 96
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -34,6 +35,7 @@ func yamuxBody(header []byte) int64 {
 type wire struct {
 	*collector
 	*intake
+	calls atomic.Int32 // under way, in either direction
 }
 
 // newWire returns a wire that calls ending before yamux closes its session.
@@ -42,7 +44,9 @@ func newWire(socket *socket, secure net.Conn, maxUnread int64, ending func()) *w
 	out.room.L = &out.mu
 	in := &intake{from: secure, limit: maxUnread, ending: ending}
 	in.room.L = &in.mu
-	return &wire{out, in}
+	w := &wire{collector: out, intake: in}
+	out.alone = func() bool { return w.calls.Load() <= 1 && in.unread.Load() == 0 }
+	return w
 }
 
 func (w *wire) newSession(client bool) (*yamux.Session, error) {
