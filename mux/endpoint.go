@@ -35,9 +35,9 @@ type Config struct {
 	// ResumeWindow is how long calls wait for a new link after a cut. Zero means 30 seconds.
 	ResumeWindow time.Duration
 
-	// Kept bounds the replies kept for one peer until it acknowledges them. Zero means
+	// KeptReplies bounds what is kept for one peer until it acknowledges it. Zero means
 	// an eighth of Limits.Buffered.
-	Kept tool.Size
+	KeptReplies tool.Size
 
 	// Silence is the longest that a link lasts with nothing heard. Zero means 15 seconds.
 	// A peer that talks but does not read is dropped after four times as long.
@@ -57,7 +57,7 @@ type Endpoint struct {
 func NewEndpoint(config Config) (*Endpoint, error) {
 	config.Limits = config.Limits.WithDefaults()
 	config.ResumeWindow = cmp.Or(config.ResumeWindow, 30*time.Second)
-	config.Kept = cmp.Or(config.Kept, config.Limits.Buffered/8)
+	config.KeptReplies = cmp.Or(config.KeptReplies, config.Limits.Buffered/8)
 	config.Silence = cmp.Or(config.Silence, 15*time.Second)
 	config.HandshakeTime = cmp.Or(config.HandshakeTime, 10*time.Second)
 	switch {
@@ -65,7 +65,7 @@ func NewEndpoint(config Config) (*Endpoint, error) {
 		return nil, errors.New("a peer link needs an Ed25519 private key")
 	case min(config.ResumeWindow, config.Silence, config.HandshakeTime) < time.Millisecond:
 		return nil, errors.New("a peer link's time limits must be at least a millisecond")
-	case min(config.Kept, config.Limits.Message, config.Limits.Buffered) < 0 || config.Limits.LinkCalls < 0:
+	case min(config.KeptReplies, config.Limits.Message, config.Limits.Buffered) < 0 || config.Limits.LinkCalls < 0:
 		return nil, errors.New("a peer link's limits must not be negative")
 	}
 	config.Limits.Message = min(config.Limits.Message, maxBody)

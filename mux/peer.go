@@ -80,7 +80,7 @@ func (e *Endpoint) NewPeer(about PeerConfig) *Peer {
 		changed: make(chan struct{}),
 		calls:   map[uint64]bool{},
 	}
-	p.ledger = ledger{account: &p.account, limit: int64(e.config.Kept), entries: map[uint64]*served{}}
+	p.ledger = ledger{account: &p.account, limit: int64(e.config.KeptReplies), entries: map[uint64]*served{}}
 	return p
 }
 

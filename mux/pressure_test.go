@@ -112,7 +112,7 @@ func TestRequestsLeftWithASlowPeerAreBounded(t *testing.T) {
 
 func TestRepliesThatAreNeverAcknowledgedAreBounded(t *testing.T) {
 	const kept = 64 * tool.KiB
-	p := newPair(t, side{}, side{Config: Config{Kept: kept}, handler: echo})
+	p := newPair(t, side{}, side{Config: Config{KeptReplies: kept}, handler: echo})
 	s := openStream(t, p.a.Link())
 	for number := range uint64(1000) {
 		send(t, s, requestFrame(number+1, "{}"))

@@ -156,7 +156,7 @@ func TestAProducerThatGaveUpDoesNotRunTheCallAgain(t *testing.T) {
 }
 
 func TestAReplyThatCannotBeKeptIsUnknown(t *testing.T) {
-	withRunning(t, Config{Kept: tool.KiB}, func(t *testing.T, r running) {
+	withRunning(t, Config{KeptReplies: tool.KiB}, func(t *testing.T, r running) {
 		r.cut()
 		close(r.open)
 		r.settled()

@@ -103,7 +103,7 @@ func New(cfg Config) (*Mesh, error) {
 	}
 	endpoint, err := mux.NewEndpoint(mux.Config{
 		Key: cfg.Key, Limits: cfg.Limits, Budget: cfg.Budget,
-		ResumeWindow: cfg.ResumeWindow, Silence: cfg.Silence, HandshakeTime: handshakeTime, Kept: cfg.KeptReplies,
+		ResumeWindow: cfg.ResumeWindow, Silence: cfg.Silence, HandshakeTime: handshakeTime, KeptReplies: cfg.KeptReplies,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the mesh: %w", err)
