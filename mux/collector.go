@@ -25,31 +25,42 @@ type collector struct {
 	flushing    bool
 	stopped     bool
 	writeFailed error
+
+	prepaying  map[uint32]bool // streams whose data from yamux is padding
+	paddingDue bool            // the next write is a body of padding
 }
 
-// Write is called by one goroutine only. It hides a failure of the connection, so that
-// yamux goes on to read what the other side sent before it.
+// Write is called by yamux's one sending goroutine. It hides a failure of the connection,
+// so that yamux goes on to read what the other side sent before it.
 func (c *collector) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.flushing && len(c.buf) >= piece && !c.stopped {
+	for c.crowded() && !c.stopped {
 		c.room.Wait()
 	}
-	if c.stopped {
+	if c.stopped || !c.bodyDue && c.swallows(p) {
 		return len(p), nil
 	}
 	c.buf = append(c.buf, p...)
-	c.bodyDue = !c.bodyDue && yamuxBody(p) > 0
-	if c.bodyDue || c.flushing {
-		return len(p), nil
-	}
-	c.flushing = true
-	if c.alone() {
-		c.flush()
-	} else {
-		c.wake <- struct{}{}
+	if c.bodyDue = !c.bodyDue && yamuxBody(p) > 0; !c.bodyDue {
+		c.startFlush()
 	}
 	return len(p), nil
+}
+
+func (c *collector) crowded() bool { return c.flushing && len(c.buf) >= piece }
+
+// startFlush is called with mu held, when buf ends with a whole frame.
+func (c *collector) startFlush() {
+	if c.flushing {
+		return
+	}
+	if c.flushing = true; c.alone() {
+		c.flush()
+	}
+	if c.flushing = len(c.buf) > 0 && !c.stopped; c.flushing {
+		c.wake <- struct{}{}
+	}
 }
 
 // run flushes on behalf of many calls, until the collector stops.
@@ -57,26 +68,26 @@ func (c *collector) run() {
 	for range c.wake {
 		runtime.Gosched() // lets the other calls add their frames
 		c.mu.Lock()
-		c.flush()
+		for len(c.buf) > 0 {
+			c.flush()
+		}
+		c.flushing = false
 		c.mu.Unlock()
 	}
 }
 
-// flush empties the buffer. It is called with mu held, and releases it while it writes.
+// flush writes what is in the buffer. It is called with mu held, and releases it while it writes.
 func (c *collector) flush() {
-	for len(c.buf) > 0 {
-		out := c.buf
-		c.buf = c.spare[:0]
-		c.room.Broadcast()
-		if c.writeFailed == nil {
-			c.mu.Unlock()
-			err := c.send(out)
-			c.mu.Lock()
-			c.writeFailed = err
-		}
-		c.spare = out
+	out := c.buf
+	c.buf = c.spare[:0]
+	c.room.Broadcast()
+	if c.writeFailed == nil {
+		c.mu.Unlock()
+		err := c.send(out)
+		c.mu.Lock()
+		c.writeFailed = err
 	}
-	c.flushing = false
+	c.spare = out
 }
 
 func (c *collector) send(out []byte) error {

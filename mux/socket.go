@@ -25,7 +25,11 @@ type socket struct {
 }
 
 func newSocket(conn net.Conn) *socket {
-	if tcp, ok := conn.(*net.TCPConn); ok {
+	beneath := conn
+	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		beneath = wrapper.NetConn()
+	}
+	if tcp, ok := beneath.(*net.TCPConn); ok {
 		limitUnsent(tcp)
 	}
 	return &socket{Conn: conn}

@@ -22,6 +22,9 @@ type stream struct {
 	frames frameReader
 	head   []byte
 
+	// credit is the part of the window that has been paid for, and writes counts those without any.
+	credit, writes int
+
 	// frugal gives up yamux's buffer whenever it is empty.
 	frugal bool
 
@@ -94,7 +97,10 @@ func (s *stream) writeInTurn(part []byte) error {
 
 func (s *stream) writePiece(part []byte) error {
 	s.expectProgress()
-	_, err := s.yamux.Write(part)
+	written, err := s.writeOnCredit(part)
+	if !written && err == nil {
+		_, err = s.yamux.Write(part)
+	}
 	s.due.Store(0)
 	return err
 }

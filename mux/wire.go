@@ -40,7 +40,7 @@ type wire struct {
 
 // newWire returns a wire that calls ending before yamux closes its session.
 func newWire(socket *socket, secure net.Conn, maxUnread int64, ending func()) *wire {
-	out := &collector{secure: secure, socket: socket, wake: make(chan struct{}, 1)}
+	out := &collector{secure: secure, socket: socket, wake: make(chan struct{}, 1), prepaying: map[uint32]bool{}}
 	out.room.L = &out.mu
 	in := &intake{from: secure, limit: maxUnread, ending: ending}
 	in.room.L = &in.mu

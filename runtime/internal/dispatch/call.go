@@ -48,7 +48,7 @@ func (d *Dispatcher) fly(f *flight, call *tool.Call) (result tool.Result, err er
 	if err != nil {
 		result, err = tool.Result{}, d.explain(f, err)
 	}
-	f.end(nil)
+	f.end(context.Canceled, nil)
 	d.record(f, &record, span, result, err)
 	return result, err
 }
@@ -74,7 +74,7 @@ func (d *Dispatcher) route(f *flight, call *tool.Call) (result tool.Result, err 
 		return result, err
 	}
 	if f.request.onTask && !f.admitted && d.keeps(call) {
-		f.deadline = f.start.Add(d.cfg.Limits.CallTime)
+		f.limit(d.cfg.Limits.CallTime)
 		return d.cfg.Keeper.OnTask(f, call)
 	}
 	target, err := d.resolve(f, call)
@@ -87,7 +87,7 @@ func (d *Dispatcher) route(f *flight, call *tool.Call) (result tool.Result, err 
 	}
 	f.target, call.Name, call.Route.Address = target, target.name, target.address
 	if call.Method != tool.Subscribe {
-		f.deadline = f.start.Add(target.first().timeout(call, &d.cfg.Limits))
+		f.limit(target.first().timeout(call, &d.cfg.Limits))
 	}
 	return d.converse(f, call, verdict == access.Confirm)
 }
@@ -138,7 +138,7 @@ func (d *Dispatcher) serve(f *flight, call *tool.Call) (tool.Result, error) {
 	if m := f.target.first(); !m.remote && !call.Route.Detached {
 		mode = m.taskMode(call.Name)
 	}
-	if mode == "" && call.IdempotencyKey == "" && !(call.Route.Detached && call.Route.Hops == 0) {
+	if asked := call.Route.Detached && call.Route.Hops == 0; mode == "" && !asked && call.IdempotencyKey == "" {
 		return d.deliverAndAdopt(f, call)
 	}
 	return d.cfg.Keeper.Keep(f, call, mode, d.deliverAndAdopt)
@@ -172,7 +172,7 @@ func (d *Dispatcher) explain(f *flight, err error) error {
 		own, _ := errors.AsType[*tool.RPCError](err)
 		return own
 	}
-	if reason := f.end(nil); reason != nil && failure.Code == tool.Cancelled {
+	if reason := f.abortedBy(); reason != nil && failure.Code == tool.Cancelled {
 		failure.Code, failure.Message = reason.Code, reason.Message
 	}
 	m := cmp.Or(f.served, f.target.first())

@@ -3,14 +3,14 @@ package dispatch
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/meshlite/meshlite/tool"
 )
 
-// A flight is one running call, and the context that its source gets. Its timer and
-// its Done channel are made only if someone waits on it, which a quick tool never does.
+// A flight is one running call, and the context that its source gets. It makes its Done
+// channel only if someone waits on it, and its timer only if the deadline is near or the
+// call is slow, so a quick call pays for neither.
 type flight struct {
 	parent context.Context
 	method tool.Method
@@ -29,12 +29,14 @@ type flight struct {
 	admitted bool
 	starting func() error
 
-	mu       sync.Mutex
-	deadline time.Time // zero until the target is known, and for a subscription
-	waited   context.Context
-	cancel   context.CancelFunc
-	ended    bool
-	aborted  *tool.Error
+	mu        sync.Mutex
+	deadline  time.Time // zero until the target is known, and for a subscription
+	timer     *time.Timer
+	done      chan struct{}
+	unfollow  func() bool          // stops following the parent
+	followers map[*func()]struct{} // contexts made from this one
+	err       error
+	aborted   *tool.Error // why the node ended the call, if it did
 
 	previous, next *flight // guarded by flights.mu
 }
@@ -46,6 +48,13 @@ func flightOf(ctx context.Context) *flight {
 	return f
 }
 
+func (f *flight) Value(key any) any {
+	if key == (flightKey{}) {
+		return f
+	}
+	return f.parent.Value(key)
+}
+
 func (f *flight) Deadline() (time.Time, bool) {
 	if outer, ok := f.parent.Deadline(); ok && (f.deadline.IsZero() || outer.Before(f.deadline)) {
 		return outer, true
@@ -53,145 +62,100 @@ func (f *flight) Deadline() (time.Time, bool) {
 	return f.deadline, !f.deadline.IsZero()
 }
 
-func (f *flight) Done() <-chan struct{} { return f.wait().Done() }
+func (f *flight) Done() <-chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.done == nil {
+		if f.done = make(chan struct{}); f.err != nil {
+			close(f.done)
+		} else if f.parent.Done() != nil {
+			f.unfollow = context.AfterFunc(f.parent, func() { f.end(f.parent.Err(), nil) })
+		}
+	}
+	return f.done
+}
 
 func (f *flight) Err() error {
+	if err := f.parent.Err(); err != nil {
+		f.end(err, nil)
+	}
 	f.mu.Lock()
-	running := f.waited == nil && !f.ended
+	err, late := f.err, f.timer != nil && time.Until(f.deadline) <= 0 // a busy process fires timers late
 	f.mu.Unlock()
-	if running && f.parent.Err() == nil && (f.deadline.IsZero() || time.Until(f.deadline) > 0) {
-		return nil
+	if err == nil && late {
+		f.end(context.DeadlineExceeded, nil)
+		return f.Err()
 	}
-	return f.wait().Err()
+	return err
 }
 
-func (f *flight) Value(key any) any {
-	if key == (flightKey{}) {
-		return f
-	}
+// AfterFunc is how package context has another context follow this one, with no goroutine.
+func (f *flight) AfterFunc(follow func()) (stop func() bool) {
 	f.mu.Lock()
-	ctx := f.waited
+	defer f.mu.Unlock()
+	if f.err != nil {
+		go follow()
+		return func() bool { return false }
+	}
+	if f.followers == nil {
+		f.followers = map[*func()]struct{}{}
+	}
+	f.followers[&follow] = struct{}{}
+	return func() bool {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		_, following := f.followers[&follow]
+		delete(f.followers, &follow)
+		return following
+	}
+}
+
+// limit sets the deadline, timeout after the call's start.
+func (f *flight) limit(timeout time.Duration) {
+	f.mu.Lock()
+	f.deadline = f.start.Add(timeout)
+	waited := f.done != nil // for a source to start, which may have taken most of the time
 	f.mu.Unlock()
-	if ctx == nil {
-		ctx = f.parent
+	if waited || timeout <= 2*sweepEvery {
+		f.setTimer()
 	}
-	return ctx.Value(key)
 }
 
-func (f *flight) wait() context.Context {
+func (f *flight) setTimer() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.waited == nil {
-		if f.deadline.IsZero() {
-			f.waited, f.cancel = context.WithCancel(f.parent)
-		} else {
-			f.waited, f.cancel = context.WithDeadline(f.parent, f.deadline)
-		}
-		if f.ended {
-			f.cancel()
-		}
+	if f.timer == nil && f.err == nil && !f.deadline.IsZero() {
+		f.timer = time.AfterFunc(time.Until(f.deadline), func() { f.end(context.DeadlineExceeded, nil) })
 	}
-	return f.waited
 }
 
-// lookingUp returns the context for waiting until the target, and so the deadline, is known.
-// It ends with the flight, and after timeout if that is positive.
-func (f *flight) lookingUp(timeout time.Duration) (ctx context.Context, cancel context.CancelFunc) {
+// end cancels the flight's context, unless it has ended already.
+func (f *flight) end(err error, aborted *tool.Error) {
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	if timeout > 0 {
-		ctx, cancel = context.WithTimeout(f.parent, timeout)
-	} else {
-		ctx, cancel = context.WithCancel(f.parent)
+	if f.err != nil {
+		f.mu.Unlock()
+		return
 	}
-	if f.cancel = cancel; f.ended {
-		cancel()
+	followers, unfollow := f.followers, f.unfollow
+	f.err, f.aborted, f.followers = err, aborted, nil
+	if f.done != nil {
+		close(f.done)
 	}
-	return ctx, cancel
+	if f.timer != nil {
+		f.timer.Stop()
+	}
+	f.mu.Unlock()
+
+	if unfollow != nil {
+		unfollow()
+	}
+	for follow := range followers {
+		(*follow)()
+	}
 }
 
-// end cancels the flight's context, and returns the reason that it was first given.
-func (f *flight) end(reason *tool.Error) *tool.Error {
+func (f *flight) abortedBy() *tool.Error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.ended {
-		f.ended, f.aborted = true, reason
-		if f.cancel != nil {
-			f.cancel()
-		}
-	}
 	return f.aborted
-}
-
-// flights is the set of running calls.
-type flights struct {
-	draining atomic.Bool
-
-	mu    sync.Mutex
-	first *flight
-	count int
-	idle  chan struct{} // made by drain, and closed when no call is left
-}
-
-// enter adds a flight. A draining node takes only those that a running call needs.
-func (all *flights) enter(f *flight, nested bool) bool {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.idle != nil && (!nested || all.count == 0) {
-		return false
-	}
-	if f.next = all.first; f.next != nil {
-		f.next.previous = f
-	}
-	all.first = f
-	all.count++
-	return true
-}
-
-func (all *flights) leave(f *flight) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if f.next != nil {
-		f.next.previous = f.previous
-	}
-	if f.previous != nil {
-		f.previous.next = f.next
-	} else {
-		all.first = f.next
-	}
-	f.previous, f.next = nil, nil
-	if all.count--; all.count == 0 && all.idle != nil {
-		close(all.idle)
-	}
-}
-
-func (all *flights) drain() (idle <-chan struct{}) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.idle == nil {
-		all.draining.Store(true)
-		if all.idle = make(chan struct{}); all.count == 0 {
-			close(all.idle)
-		}
-	}
-	return all.idle
-}
-
-func (all *flights) abort(reason *tool.Error, which func(*flight) bool) (aborted int) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	for f := all.first; f != nil; f = f.next {
-		if which(f) {
-			f.end(reason)
-			aborted++
-		}
-	}
-	return aborted
-}
-
-// InFlight returns the number of running calls and subscriptions.
-func (d *Dispatcher) InFlight() int {
-	d.flights.mu.Lock()
-	defer d.flights.mu.Unlock()
-	return d.flights.count
 }

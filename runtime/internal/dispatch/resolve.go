@@ -59,7 +59,7 @@ func (d *Dispatcher) resolve(f *flight, call *tool.Call) (target, error) {
 	if t, ok := s.lookup(r); ok {
 		return t, nil
 	}
-	ctx, cancel := f.lookingUp(call.Timeout)
+	ctx, cancel := context.WithTimeout(f, cmp.Or(max(call.Timeout, 0), d.cfg.Limits.TaskTime))
 	defer cancel()
 	if m, name := s.expected(r); m != nil && d.rules.Check(&call.Caller, tool.Address("", m.Source, name), false) != access.Deny {
 		ctx, cancel := context.WithTimeout(ctx, m.timeout(call, &d.cfg.Limits))

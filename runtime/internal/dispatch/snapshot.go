@@ -51,7 +51,7 @@ func (s *snapshot) current() bool {
 // pooled reports whether a source is one of a pool here. A peer's never stands in for
 // a local source that is not marked.
 func (s *snapshot) pooled(m *mount) bool {
-	return m.Settings.Pool && m.trusted && !(m.remote && s.reserved[m.Source])
+	return m.Settings.Pool && m.trusted && (!m.remote || !s.reserved[m.Source])
 }
 
 // addressNode returns the node's part of the source's addresses: "" if it is local or pooled.

@@ -106,6 +106,9 @@ func (r *rewound) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// NetConn lets the link tune the socket beneath.
+func (r *rewound) NetConn() net.Conn { return r.Conn }
+
 // A rawResponse answers one request on a connection, which is then hijacked or closed.
 type rawResponse struct {
 	net.Conn
