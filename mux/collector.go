@@ -66,13 +66,25 @@ func (c *collector) startFlush() {
 // run flushes on behalf of many calls, until the collector stops.
 func (c *collector) run() {
 	for range c.wake {
-		runtime.Gosched() // lets the other calls add their frames
 		c.mu.Lock()
 		for len(c.buf) > 0 {
+			c.gather()
 			c.flush()
 		}
 		c.flushing = false
 		c.mu.Unlock()
+	}
+}
+
+// gather lets other calls add their frames for as long as they do, up to one TLS record.
+// It is called with mu held.
+func (c *collector) gather() {
+	const mostYields = 10
+	for yields, had := 0, 0; yields < mostYields && had < len(c.buf) && len(c.buf) < tlsRecord; yields++ {
+		had = len(c.buf)
+		c.mu.Unlock()
+		runtime.Gosched()
+		c.mu.Lock()
 	}
 }
 
