@@ -41,13 +41,6 @@ type process struct {
 	stdout *bufio.Reader
 }
 
-// start runs a command line. Its stderr is ours.
-func (b *bench) start(args ...string) (*process, error) {
-	p := &process{Cmd: exec.Command(args[0], args[1:]...)}
-	p.Stderr = os.Stderr
-	return p, b.launch(p)
-}
-
 func (b *bench) launch(p *process) (err error) {
 	if p.stdin, err = p.StdinPipe(); err != nil {
 		return err
@@ -62,14 +55,6 @@ func (b *bench) launch(p *process) (err error) {
 	}
 	b.cleanup(p.stop)
 	return nil
-}
-
-func (p *process) readLine() (string, error) {
-	line, err := p.stdout.ReadString('\n')
-	if err != nil {
-		return "", fmt.Errorf("%s ended early: %w", strings.Join(p.Args, " "), err)
-	}
-	return strings.TrimSpace(line), nil
 }
 
 // stop asks first, and kills a process that does not go. How it ends does not matter.
