@@ -15,6 +15,7 @@ type outbound struct {
 	number uint64 // zero until the call first takes a lane
 	era    uint64 // the peer's, at that moment
 	sent   bool   // a byte of the request may have been written
+	direct bool   // the caller wrote the request itself, and the lane knows nothing of it yet
 	seen   uint64 // the latest event that came
 	broken *Link  // the link that last failed it
 
@@ -78,7 +79,10 @@ func (c *outbound) send(ctx context.Context) (*lane, error) {
 		p.release(n, c.number, &news{})
 		return nil, failure
 	}
-	n.requests <- departure{frame{kindRequest, c.number, n.fields, c.call.Arguments}, c.sent, c.seen}
+	request := frame{kindRequest, c.number, n.fields, c.call.Arguments}
+	if c.direct = !c.sent && n.writeAtOnce(request); !c.direct {
+		n.requests <- departure{request: request, resumed: c.sent, seen: c.seen}
+	}
 	return n, nil
 }
 
@@ -120,6 +124,12 @@ func (c *outbound) awaitLane(ctx context.Context) (*lane, *tool.Error) {
 
 // follow passes on the call's events, and returns its last news, or false if ctx ends first.
 func (c *outbound) follow(ctx context.Context, n *lane) (news, bool) {
+	if c.direct {
+		if reply, ok := n.readAtOnce(ctx, c.number); ok {
+			return reply, true
+		}
+		n.requests <- departure{request: frame{call: c.number}, written: true}
+	}
 	for {
 		select {
 		case <-ctx.Done():

@@ -43,7 +43,7 @@ func (c *collector) Write(p []byte) (int, error) {
 	}
 	c.buf = append(c.buf, p...)
 	if c.bodyDue = !c.bodyDue && yamuxBody(p) > 0; !c.bodyDue {
-		c.startFlush()
+		c.startFlush(true)
 	}
 	return len(p), nil
 }
@@ -51,11 +51,11 @@ func (c *collector) Write(p []byte) (int, error) {
 func (c *collector) crowded() bool { return c.flushing && len(c.buf) >= piece }
 
 // startFlush is called with mu held, when buf ends with a whole frame.
-func (c *collector) startFlush() {
+func (c *collector) startFlush(mayBlock bool) {
 	if c.flushing {
 		return
 	}
-	if c.flushing = true; c.alone() {
+	if c.flushing = true; mayBlock && c.alone() {
 		c.flush()
 	}
 	if c.flushing = len(c.buf) > 0 && !c.stopped; c.flushing {

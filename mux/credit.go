@@ -30,10 +30,16 @@ func (s *stream) writeOnCredit(part []byte) (written bool, err error) {
 		out.setPrepaying(id, false)
 		s.credit += prepayment
 	}
-	if written = out.addFrame(id, part); written {
+	return s.spend(part, true), nil
+}
+
+// spend adds a part that the stream has credit for, unless the collector has no room.
+func (s *stream) spend(part []byte, mayBlock bool) bool {
+	added := s.link.wire.addFrame(s.yamux.StreamID(), part, mayBlock)
+	if added {
 		s.credit -= len(part)
 	}
-	return written, nil
+	return added
 }
 
 func (c *collector) setPrepaying(stream uint32, prepaying bool) {
@@ -53,8 +59,8 @@ func (c *collector) swallows(p []byte) bool {
 	return body || c.paddingDue
 }
 
-// addFrame adds a yamux data frame, unless it would have to wait.
-func (c *collector) addFrame(stream uint32, body []byte) bool {
+// addFrame adds a yamux data frame, unless it would have to wait for room.
+func (c *collector) addFrame(stream uint32, body []byte, mayBlock bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bodyDue || c.crowded() || c.stopped {
@@ -64,6 +70,6 @@ func (c *collector) addFrame(stream uint32, body []byte) bool {
 	c.buf = binary.BigEndian.AppendUint32(c.buf, stream)
 	c.buf = binary.BigEndian.AppendUint32(c.buf, uint32(len(body)))
 	c.buf = append(c.buf, body...)
-	c.startFlush()
+	c.startFlush(mayBlock)
 	return true
 }

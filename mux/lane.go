@@ -2,14 +2,19 @@ package mux
 
 import (
 	"slices"
+	"sync/atomic"
 )
 
 // A lane is a stream that this side opened for its calls, one after another. Its goroutine
-// does all the reading and writing, so that a caller can leave whatever the network does.
+// does all the reading and writing that may block, so that a caller can leave whatever the network does.
 type lane struct {
 	link     *Link
 	requests chan departure
 	arrivals chan news
+
+	stream     atomic.Pointer[stream] // nil until it is open
+	wakeCaller func()                 // endCallersWait, bound once
+	woken      chan struct{}
 
 	fields    fieldList // room for the request of whoever holds the lane
 	idleSince int64     // a tick; guarded by Peer.mu
@@ -20,6 +25,7 @@ type departure struct {
 	request frame
 	resumed bool
 	seen    uint64
+	written bool // by the caller, so only the reading is left
 }
 
 // news is a frame of the lane's call, or the end of the lane.
@@ -41,7 +47,8 @@ func (l *Link) takeLane() *lane {
 		l.idle[last], l.idle = nil, l.idle[:last]
 		return n
 	}
-	n := &lane{link: l, requests: make(chan departure, 1), arrivals: make(chan news, 1)}
+	n := &lane{link: l, requests: make(chan departure, 1), arrivals: make(chan news, 1), woken: make(chan struct{}, 1)}
+	n.wakeCaller = n.endCallersWait
 	go n.run()
 	return n
 }
@@ -82,8 +89,9 @@ func (p *Peer) retireIdle(l *Link, before int64) {
 
 func (n *lane) run() {
 	s, err := n.link.adopt(n.link.session.OpenStream())
+	n.stream.Store(s)
 	for d := range n.requests {
-		unsent := err != nil || n.link.cut()
+		unsent := !d.written && (err != nil || n.link.cut())
 		if !unsent {
 			err = n.exchange(s, d)
 		}
@@ -102,8 +110,10 @@ func (n *lane) exchange(s *stream, d departure) error {
 			return err
 		}
 	}
-	if err := s.write(d.request); err != nil {
-		return err
+	if !d.written {
+		if err := s.write(d.request); err != nil {
+			return err
+		}
 	}
 	for {
 		a, err := readFromProducer(s, d.request.call)

@@ -234,7 +234,8 @@ func (l *Link) adopt(inner *yamux.Stream, err error) (*stream, error) {
 		return nil, err
 	}
 	s := &stream{link: l, yamux: inner}
-	s.frames.from = bufio.NewReaderSize(s, readAhead)
+	s.buffered = bufio.NewReaderSize(s, readAhead)
+	s.frames.from = s.buffered
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.cut() { // it may be too late for l.interrupt

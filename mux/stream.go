@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"slices"
@@ -17,13 +18,17 @@ const roomyStreams = 96
 
 // A stream is a yamux stream of frames. One goroutine may read it while another writes.
 type stream struct {
-	link   *Link
-	yamux  *yamux.Stream
-	frames frameReader
-	head   []byte
+	link     *Link
+	yamux    *yamux.Stream
+	buffered *bufio.Reader // of the stream itself
+	frames   frameReader
+	head     []byte
 
 	// credit is the part of the window that has been paid for, and writes counts those without any.
 	credit, writes int
+
+	// unannounced counts the bytes read since yamux last gave the other side more window.
+	unannounced int
 
 	// frugal gives up yamux's buffer whenever it is empty.
 	frugal bool
@@ -41,6 +46,9 @@ func (s *stream) Read(p []byte) (int, error) {
 	n, err := s.yamux.Read(p)
 	if n == 0 && errors.Is(err, yamux.ErrTimeout) && s.link.cut() {
 		n, err = s.yamux.Read(p) // the interruption can outrun the last bytes
+	}
+	if s.unannounced += n; s.unannounced >= window/2 {
+		s.unannounced = 0
 	}
 	if s.frugal {
 		s.yamux.Shrink()

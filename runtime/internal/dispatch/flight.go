@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,8 +34,8 @@ type flight struct {
 	deadline  time.Time // zero until the target is known, and for a subscription
 	timer     *time.Timer
 	done      chan struct{}
-	unfollow  func() bool          // stops following the parent
-	followers map[*func()]struct{} // contexts made from this one
+	unfollow  func() bool // stops following the parent
+	followers []*func()   // contexts made from this one
 	err       error
 	aborted   *tool.Error // why the node ended the call, if it did
 
@@ -68,11 +69,17 @@ func (f *flight) Done() <-chan struct{} {
 	if f.done == nil {
 		if f.done = make(chan struct{}); f.err != nil {
 			close(f.done)
-		} else if f.parent.Done() != nil {
-			f.unfollow = context.AfterFunc(f.parent, func() { f.end(f.parent.Err(), nil) })
 		}
+		f.followParent()
 	}
 	return f.done
+}
+
+// followParent makes the flight end with its parent, now that something waits for it. It needs mu.
+func (f *flight) followParent() {
+	if f.err == nil && f.unfollow == nil && f.parent.Done() != nil {
+		f.unfollow = context.AfterFunc(f.parent, func() { f.end(f.parent.Err(), nil) })
+	}
 }
 
 func (f *flight) Err() error {
@@ -97,16 +104,16 @@ func (f *flight) AfterFunc(follow func()) (stop func() bool) {
 		go follow()
 		return func() bool { return false }
 	}
-	if f.followers == nil {
-		f.followers = map[*func()]struct{}{}
-	}
-	f.followers[&follow] = struct{}{}
+	f.followParent()
+	f.followers = append(f.followers, &follow)
 	return func() bool {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		_, following := f.followers[&follow]
-		delete(f.followers, &follow)
-		return following
+		i := slices.Index(f.followers, &follow)
+		if i >= 0 {
+			f.followers = slices.Delete(f.followers, i, i+1)
+		}
+		return i >= 0
 	}
 }
 
@@ -149,7 +156,7 @@ func (f *flight) end(err error, aborted *tool.Error) {
 	if unfollow != nil {
 		unfollow()
 	}
-	for follow := range followers {
+	for _, follow := range followers {
 		(*follow)()
 	}
 }
