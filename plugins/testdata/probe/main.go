@@ -62,7 +62,7 @@ var steps = map[string]func(c *sdk.Call, a []string) (string, error){
 	"fail":     func(_ *sdk.Call, a []string) (string, error) { return "", errors.New(a[0]) },
 
 	"spin": func(*sdk.Call, []string) (string, error) {
-		for {
+		for { //nolint:staticcheck // it is meant to spin
 		}
 	},
 	"fib":     func(_ *sdk.Call, a []string) (string, error) { return strconv.Itoa(fib(number(a[0]))), nil },
@@ -188,7 +188,7 @@ func fib(n int) int {
 	return fib(n-1) + fib(n-2)
 }
 
-func recurse(n int) int { return recurse(n+1) + 1 }
+func recurse(n int) int { return recurse(n+1) + 1 } //nolint:staticcheck // it is meant to overflow
 
 // crowd reads two config values on a goroutine each. Every byte of a value must be its name.
 func crowd(c *sdk.Call, a []string) (string, error) {
