@@ -1,10 +1,10 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/meshlite/meshlite/tool"
 )
@@ -88,7 +88,7 @@ func (c *collector) take() ([]byte, error) {
 	if len(c.chunks) == 1 {
 		return c.chunks[0], nil
 	}
-	return slices.Concat(c.chunks...), nil
+	return bytes.Join(c.chunks, nil), nil
 }
 
 // ReadBody reads all of r as one message. It stops with a [*Refusal] as soon as that passes
