@@ -68,6 +68,12 @@ func (k *Keeper) Running() int {
 	return len(k.running)
 }
 
+func (k *Keeper) runs(id string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.running[id] != nil
+}
+
 // Keep implements [dispatch.Keeper].
 func (k *Keeper) Keep(ctx context.Context, call *tool.Call, mode tool.TaskMode, deliver tool.Handler) (tool.Result, error) {
 	serve := deliver

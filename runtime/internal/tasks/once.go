@@ -129,21 +129,34 @@ func (k *Keeper) awaitRunner(ctx context.Context, record *keyRecord) error {
 	return tool.Errorf(tool.Crashed, tool.Unknown, "the first call with this idempotency key was cut short before its end was stored, and is not run again")
 }
 
-// keepResult stores how a keyed call ended. One that did not run, or wants input, frees its key.
+// keepResult stores how a keyed call ended. The reply waits for that, through an outage
+// as long as an election in etcd.
 func (k *Keeper) keepResult(ctx context.Context, record *keyRecord, result tool.Result, err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*storeTime)
 	defer cancel()
 	record.Done, record.Result, record.Ending = true, result.JSON, newEnding(result, err)
-	if record.Failure != nil && record.Failure.Outcome == tool.NotRun || err == nil && result.Type == tool.InputRequired {
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		switch err := k.endKey(ctx, record); {
+		case err == nil || tool.CodeOf(err) == tool.Conflict: // an attempt that seemed to fail got through
+			return
+		case ctx.Err() != nil || k.ctx.Err() != nil:
+			k.Log.Error("the end of a keyed call could not be stored", "error", err)
+			return
+		case tool.CodeOf(err) == tool.TooLarge || tool.CodeOf(err) == tool.Invalid:
+			record.Result, record.Ending = nil, Ending{Failure: tool.Errorf(tool.CodeOf(err), tool.Unknown, "the first call with this idempotency key ran, but the store cannot hold its result")}
+		}
+		time.Sleep(pause)
+	}
+}
+
+// endKey writes a finished record. A call that did not run, or wants input, frees its key.
+func (k *Keeper) endKey(ctx context.Context, record *keyRecord) error {
+	if record.Failure != nil && record.Failure.Outcome == tool.NotRun || record.err() == nil && record.Type == tool.InputRequired {
 		key := keyPrefix + record.id
-		_, err = k.Store.Apply(ctx, store.Batch{If: []store.Condition{{Key: key, Version: record.version}}, Delete: []string{key}})
-	} else if err = k.saveKey(ctx, record, time.Now()); tool.CodeOf(err) == tool.TooLarge {
-		record.Result, record.Ending = nil, Ending{Failure: tool.Errorf(tool.TooLarge, tool.Unknown, "the first call with this idempotency key ran, but the store cannot hold its result")}
-		err = k.saveKey(ctx, record, time.Now())
+		_, err := k.Store.Apply(ctx, store.Batch{If: []store.Condition{{Key: key, Version: record.version}}, Delete: []string{key}})
+		return err
 	}
-	if err != nil {
-		k.Log.Error("the end of a keyed call could not be stored", "error", err)
-	}
+	return k.saveKey(ctx, record, time.Now())
 }
 
 func (k *Keeper) loadKey(ctx context.Context, id string) (*keyRecord, error) {

@@ -62,7 +62,8 @@ func (k *Keeper) readSignals() error {
 	return nil
 }
 
-// takeOver claims each unfinished task whose runner has ended.
+// takeOver claims each unfinished task whose runner has ended, and each of ours that nothing
+// works on because its writing seemed to fail.
 func (k *Keeper) takeOver() (failed error) {
 	alive := map[string]bool{k.Runner: true}
 	for open, err := range store.All(k.ctx, k.Store, openPrefix) {
@@ -75,8 +76,8 @@ func (k *Keeper) takeOver() (failed error) {
 				return err
 			}
 		}
-		if !alive[runner] {
-			if err := k.claim(path.Base(open.Key), runner); err != nil && !errors.Is(err, errGone) {
+		if id := path.Base(open.Key); !alive[runner] || runner == k.Runner && !k.runs(id) {
+			if err := k.claim(id, runner); err != nil && !errors.Is(err, errGone) {
 				failed = err
 			}
 		}
