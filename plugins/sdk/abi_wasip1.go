@@ -24,6 +24,7 @@ var input message
 
 //go:wasmexport call
 func call(op, size uint32) uint32 {
+	trimHeap()
 	if uint32(cap(input)) < size {
 		input = make(message, size)
 	}

@@ -30,3 +30,25 @@ func watchHeap() {
 		}
 	}, struct{}{})
 }
+
+// Whatever the percentage, Go lets 1 MB gather. So a run of small calls, which is what
+// would take a small heap that far, is checked now and then.
+const (
+	callsPerCheck = 128
+	smallGarbage  = 256 << 10
+)
+
+var heap struct{ calls, live uint64 }
+
+// trimHeap is called between calls.
+func trimHeap() {
+	if heap.calls++; heap.calls%callsPerCheck != 0 || heap.live > smallHeap {
+		return
+	}
+	var stats runtime.MemStats
+	if runtime.ReadMemStats(&stats); stats.HeapAlloc > 2*heap.live+smallGarbage {
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		heap.live = stats.HeapAlloc
+	}
+}
