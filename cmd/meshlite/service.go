@@ -29,6 +29,7 @@ type service struct {
 }
 
 func (a *app) serve(ctx context.Context, flags serveFlags) error {
+	defer raiseHeapFloor()()
 	a.configFlag = a.configPath() // a file that goes missing is then an error, and not an empty configuration
 	watch := watchConfig(cmp.Or(a.configFlag, defaultConfig))
 	ctx, stop := context.WithCancelCause(ctx)
