@@ -52,8 +52,8 @@ func main() {
 	var o options
 	flag.BoolVar(&o.quick, "quick", false, "check that the suites work: one short round, and figures that mean little")
 	flag.BoolVar(&o.write, "write", false, "rewrite the suites' tables and charts in docs/performance.md")
-	flag.IntVar(&o.rounds, "rounds", 7, "turns that each rival takes")
-	flag.DurationVar(&o.turn, "turn", 300*time.Millisecond, "length of a turn")
+	flag.IntVar(&o.rounds, "rounds", 15, "turns that each rival takes")
+	flag.DurationVar(&o.turn, "turn", 200*time.Millisecond, "length of a turn")
 	flag.StringVar(&o.profile, "cpuprofile", "", "write this process's profile to a `file`")
 	flag.Usage = usage
 	flag.Parse()
