@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -90,19 +89,11 @@ func (b *bench) startGateways() ([]gateway, error) {
 }
 
 func (b *bench) startMCPProxy() (daemon, error) {
-	cache, err := os.UserCacheDir()
+	modules, err := b.npmInstall(mcpProxy)
 	if err != nil {
 		return daemon{}, err
 	}
-	dir := filepath.Join(cache, "meshlite-bench", mcpProxy)
-	script := filepath.Join(dir, "node_modules", "mcp-proxy", "dist", "bin", "mcp-proxy.mjs")
-	if _, err := os.Stat(script); err != nil {
-		b.progress("installing %s in %s", mcpProxy, dir)
-		install := exec.CommandContext(b.ctx, "npm", "install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", dir, mcpProxy)
-		if text, err := install.CombinedOutput(); err != nil {
-			return daemon{}, fmt.Errorf("install %s: %w\n%s", mcpProxy, err, text)
-		}
-	}
+	script := filepath.Join(modules, "mcp-proxy", "dist", "bin", "mcp-proxy.mjs")
 	return b.startDaemon(nil, func(address string) []string {
 		host, port, _ := net.SplitHostPort(address) // it came from a listener
 		return slices.Concat([]string{"node", script, "--host", host, "--port", port, "--server", "stream", "--"}, childArgs("stdio-echo"))
