@@ -14,27 +14,79 @@ linters:
           allow: [$gostd]
           deny:
             - {pkg: net/http, desc: it triples the size of a guest}
-        parts-know-only-the-vocabulary:
-          files: ["${config-path}/{mux,store,plugins}/**.go", "!$test", "!**/testdata/**"]
-          deny:
-            - {pkg: github.com/meshlite/meshlite/runtime, desc: "declare a small interface, and let runtime fill it"}
-            - {pkg: github.com/meshlite/meshlite/internal, desc: a part imports only tool and its own packages}
-        only-runtime-joins-the-link:
-          files: ["${config-path}/{store,plugins}/**.go", "!$test"]
-          deny: [{pkg: github.com/meshlite/meshlite/mux, desc: a part imports only tool and its own packages}]
-        only-runtime-joins-the-store:
-          files: ["${config-path}/{mux,plugins}/**.go", "!$test"]
-          deny: [{pkg: github.com/meshlite/meshlite/store, desc: a part imports only tool and its own packages}]
-        only-runtime-joins-the-plugins:
-          files: ["${config-path}/{mux,store}/**.go", "!$test"]
-          deny: [{pkg: github.com/meshlite/meshlite/plugins, desc: a part imports only tool and its own packages}]
-        the-library-stays-small:
+        # A rule for each row of the table. It names all of ours that the folder may import.
+        onend-and-quota:
+          files: ["${config-path}/internal/{onend,quota}/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/meshlite/meshlite/tool$
+          deny: &ours [{pkg: github.com/meshlite/meshlite/, desc: "see the table of folders in docs/design.md"}]
+        kv:
+          files: ["${config-path}/internal/kv/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/meshlite/meshlite/internal/kv
+            - github.com/meshlite/meshlite/tool$
+          deny: *ours
+        store:
+          files: ["${config-path}/store/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/meshlite/meshlite/internal/kv$
+            - github.com/meshlite/meshlite/store$
+            - github.com/meshlite/meshlite/tool$
+          deny: *ours
+        mux:
+          files: ["${config-path}/internal/mux/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/meshlite/meshlite/internal/mux/
+            - github.com/meshlite/meshlite/internal/onend$
+            - github.com/meshlite/meshlite/internal/quota$
+            - github.com/meshlite/meshlite/tool$
+          deny: *ours
+        wasmhost:
+          files: ["${config-path}/internal/wasmhost/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/meshlite/meshlite/internal/quota$
+            - github.com/meshlite/meshlite/internal/wasmhost/
+            - github.com/meshlite/meshlite/plugins$
+            - github.com/meshlite/meshlite/tool$
+          deny: *ours
+        plugins:
+          files: ["${config-path}/plugins/*.go", "${config-path}/plugins/oci/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/meshlite/meshlite/internal/wasmhost/gobuild$
+            - github.com/meshlite/meshlite/tool$
+          deny: *ours
+        runtime:
           files: ["${config-path}/runtime/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/meshlite/meshlite/internal/configfile$
+            - github.com/meshlite/meshlite/internal/kv$
+            - github.com/meshlite/meshlite/internal/mux$
+            - github.com/meshlite/meshlite/internal/onend$
+            - github.com/meshlite/meshlite/internal/quota$
+            - github.com/meshlite/meshlite/internal/wasmhost$
+            - github.com/meshlite/meshlite/plugins$
+            - github.com/meshlite/meshlite/runtime/internal/
+            - github.com/meshlite/meshlite/store$
+            - github.com/meshlite/meshlite/tool$
+          deny: *ours
+        the-library-stays-small:
+          files:
+            - ${config-path}/{runtime,internal/configfile,internal/kv,internal/mux,internal/onend,internal/quota,internal/suggest,internal/wasmhost}/**.go
+            - ${config-path}/{plugins,store}/*.go
+            - "!$test"
           deny:
-            - {pkg: github.com/meshlite/meshlite/store/etcd, desc: the program supplies it through Config}
-            - {pkg: github.com/meshlite/meshlite/plugins/oci, desc: the program supplies it through Config}
+            - {pkg: go.etcd.io/etcd, desc: the program supplies store/etcd through Config}
+            - {pkg: oras.land, desc: the program supplies plugins/oci through Config}
             - {pkg: github.com/spf13, desc: it belongs to the command}
             - {pkg: github.com/prometheus, desc: it belongs to the command}
+            - {pkg: go.opentelemetry.io/otel/exporters, desc: it belongs to the command}
             - {pkg: go.opentelemetry.io/otel/sdk, desc: it belongs to the command}
             - {pkg: os/signal, desc: signals are the program's}
         examples-use-the-public-api:
@@ -42,7 +94,11 @@ linters:
           deny: [{pkg: github.com/meshlite/meshlite/internal, desc: a user could not import it}]
         test-helpers-stay-in-tests:
           files: ["!$test", "!${config-path}/internal/*test*/**", "!${config-path}/bench/**"]
-          deny: [{pkg: testing, desc: product code does not import it}]
+          deny:
+            - {pkg: testing, desc: product code does not import it}
+            - {pkg: github.com/meshlite/meshlite/internal/testkit, desc: product code does not import it}
+            - {pkg: github.com/meshlite/meshlite/internal/etcdtest, desc: product code does not import it}
+            - {pkg: github.com/meshlite/meshlite/internal/storetest, desc: product code does not import it}
     misspell:
       ignore-rules: [cancelled]
     nolintlint:

@@ -2,79 +2,12 @@ package plugins
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
-	"time"
+
+	"github.com/meshlite/meshlite/internal/wasmhost/gobuild"
 )
 
 // Build compiles the Go plugin in the folder dir to the file out, with the go command
 // on PATH. If the compiler fails, the error holds what it said.
 func Build(ctx context.Context, dir, out string) error {
-	out, err := filepath.Abs(out)
-	if err != nil {
-		return err
-	}
-	if sources, _ := fs.Glob(os.DirFS(dir), "*.go"); len(sources) == 0 {
-		return fmt.Errorf("%s is not a folder with Go files: for a plugin in another language, build it and name its .wasm file", dir)
-	}
-	_, err = runGo(ctx, dir, "build", "-buildmode=c-shared", "-buildvcs=false", "-o", out, ".")
-	return err
-}
-
-// build keeps its output in the disk cache, where the go command finds it up to date next time.
-func (h *Host) build(ctx context.Context, dir string) ([]byte, error) {
-	select {
-	case h.building <- struct{}{}:
-		defer func() { <-h.building }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
-	files, err := h.disk.Hold("build-" + digestOf([]byte(dir)))
-	if err != nil {
-		return nil, fmt.Errorf("make a folder for the build: %w", err)
-	}
-	defer files.Release()
-	out := filepath.Join(files.Dir, moduleFile)
-	if err := Build(ctx, dir, out); err != nil {
-		return nil, err
-	}
-	return h.readModule(out)
-}
-
-// goSources returns the folders and files, outside Go itself and its module cache, that a
-// build of the package in dir reads.
-func goSources(ctx context.Context, dir string) ([]string, error) {
-	const format = `{{if and .Module (or .Module.Main .Module.Replace)}}{{.Dir}}
-{{.Module.GoMod}}
-{{range .EmbedFiles}}{{$.Dir}}/{{.}}
-{{end}}{{end}}`
-	out, err := runGo(ctx, dir, "list", "-e", "-deps", "-buildvcs=false", "-f", format, ".")
-	return strings.FieldsFunc(out, func(r rune) bool { return r == '\n' }), err
-}
-
-func runGo(ctx context.Context, dir string, args ...string) (string, error) {
-	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Dir, cmd.WaitDelay = dir, time.Second
-	cmd.Env = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm", "CGO_ENABLED=0")
-	out, err := cmd.Output() // which keeps a bounded part of stderr
-	exit, exited := errors.AsType[*exec.ExitError](err)
-	switch {
-	case err == nil:
-		return string(out), nil
-	case ctx.Err() != nil:
-		return "", fmt.Errorf("go %s in %s: %w", args[0], dir, context.Cause(ctx))
-	case exited:
-		return "", fmt.Errorf("go %s in %s failed:\n%.4000s", args[0], dir, strings.TrimSpace(string(exit.Stderr)))
-	default:
-		return "", fmt.Errorf("building the Go plugin in %s needs the go command: %w", dir, err)
-	}
+	return gobuild.Build(ctx, dir, out)
 }

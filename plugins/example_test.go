@@ -3,18 +3,43 @@ package plugins_test
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 
 	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/runtime"
 )
 
-func ExampleHost_Inspect() {
-	host, err := plugins.NewHost(plugins.Options{})
+func ExampleBuild() {
+	dir, err := os.MkdirTemp("", "plugin")
 	if err != nil {
 		panic(err)
 	}
-	defer host.Close()
+	defer os.RemoveAll(dir)
 
-	found, err := host.Inspect(context.Background(), plugins.Spec{Path: "../test/compat/testdata/plugin.wasm"})
+	out := filepath.Join(dir, "notes.wasm")
+	if err := plugins.Build(context.Background(), "../examples/plugins/notes", out); err != nil {
+		panic(err)
+	}
+	module, err := os.ReadFile(out)
+	fmt.Printf("%q %v\n", module[:4], err)
+	// Output: "\x00asm" <nil>
+}
+
+func ExampleKits() {
+	fmt.Println(fs.Glob(plugins.Kits(), "c/mesh*"))
+	// Output: [c/meshlite.h] <nil>
+}
+
+func ExampleInspection() {
+	node, err := runtime.New(runtime.Config{})
+	if err != nil {
+		panic(err)
+	}
+	defer node.Close()
+
+	found, err := node.InspectPlugin(context.Background(), runtime.Plugin{Path: "../test/compat/testdata/plugin.wasm"})
 	if err != nil {
 		panic(err)
 	}

@@ -108,7 +108,7 @@ func useFromClient(t *testing.T, who string, c *frontClient, check func(string, 
 }
 
 func TestADeniedCallNeverReachesItsSource(t *testing.T) {
-	node := newMeshNode(t, "a", guard)
+	node := newMeshNode(t, "a", guard, func(cfg *runtime.Config) { sharePluginCache(t, cfg) })
 	must(t, node.Remove(t.Context(), "kit"))
 	check, eras := addGuarded(t, node.Node), []string{frontLegacy, frontModern}
 

@@ -12,7 +12,8 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// OAuthMetadataPath is where OAuth clients look to learn which issuer gives tokens for a node.
+// OAuthMetadataPath is "/.well-known/oauth-protected-resource", where OAuth clients look to
+// learn which issuer gives tokens for a node.
 const OAuthMetadataPath = auth.MetadataPath
 
 // Auth says how HTTP clients prove who they are. With the zero value, and until a token

@@ -15,11 +15,11 @@ import (
 // A tool that fails by its own account gives a result with IsError set, or a [*tool.RPCError].
 // Any other error is a [*tool.Error], whose Outcome says whether the tool may have run.
 func (n *Node) Call(ctx context.Context, name string, args any, options ...CallOption) (tool.Result, error) {
-	call, err := newCall(name, args, options)
-	if err != nil {
+	call := newCall(name, options)
+	if err := setArguments(&call, args); err != nil {
 		return tool.Result{}, err
 	}
-	return n.dispatch.Finish(ctx, call)
+	return n.dispatch.Finish(ctx, &call)
 }
 
 // Do makes a call of any method, such as reading a resource, and returns one round's
@@ -31,23 +31,20 @@ func (n *Node) Do(ctx context.Context, call tool.Call) (tool.Result, error) {
 	return n.dispatch.Call(ctx, &call)
 }
 
-func newCall(name string, args any, options []CallOption) (*tool.Call, error) {
-	call := applyOptions(options)
-	call.Name = name
+func setArguments(call *tool.Call, args any) (err error) {
 	switch args := args.(type) {
 	case nil:
 	case json.RawMessage:
 		call.Arguments = args
 	default:
-		var err error
 		if call.Arguments, err = marshal(args); err != nil {
-			return nil, tool.Errorf(tool.Invalid, tool.NotRun, "the arguments for %s have no JSON form: %w", name, err)
+			return tool.Errorf(tool.Invalid, tool.NotRun, "the arguments for %s have no JSON form: %w", call.Name, err)
 		}
 		if call.Arguments[0] != '{' && call.Arguments[0] != 'n' {
-			return nil, tool.Errorf(tool.Invalid, tool.NotRun, "the arguments for %s are a %T, which is no JSON object; pass JSON text as a json.RawMessage", name, args)
+			return tool.Errorf(tool.Invalid, tool.NotRun, "the arguments for %s are a %T, which is no JSON object; pass JSON text as a json.RawMessage", call.Name, args)
 		}
 	}
-	return call, nil
+	return nil
 }
 
 // A Tool describes one tool that can be called.
@@ -67,7 +64,7 @@ type Tool struct {
 // for sources on their first start. With [As], it lists what that identity may use.
 func (n *Node) Tools(ctx context.Context, options ...CallOption) []Tool {
 	n.dispatch.AwaitStart(ctx)
-	listings := n.dispatch.List(&applyOptions(options).Caller, tool.Tools)
+	listings := n.dispatch.List(callerOf(options), tool.Tools)
 	tools := make([]Tool, len(listings))
 	for i, listing := range listings {
 		tools[i] = n.describeTool(listing)
@@ -94,7 +91,7 @@ func (n *Node) describeTool(listing *dispatch.Listing) Tool {
 func (n *Node) List(ctx context.Context, kind tool.Kind, options ...CallOption) []tool.Item {
 	n.dispatch.AwaitStart(ctx)
 	var items []tool.Item
-	for _, listing := range n.dispatch.List(&applyOptions(options).Caller, kind) {
+	for _, listing := range n.dispatch.List(callerOf(options), kind) {
 		items = append(items, tool.Item{Name: listing.Name, JSON: listing.JSON()})
 	}
 	return items
@@ -118,9 +115,7 @@ type Candidate struct {
 
 // Explain returns the candidates for a call to a tool with these options, the best first.
 func (n *Node) Explain(ctx context.Context, name string, options ...CallOption) ([]Candidate, error) {
-	call := applyOptions(options)
-	call.Name = name
-	ranked, err := n.dispatch.Explain(ctx, call)
+	ranked, err := n.dispatch.Explain(ctx, new(newCall(name, options)))
 	var candidates []Candidate
 	for _, candidate := range ranked {
 		candidates = append(candidates, Candidate(candidate))

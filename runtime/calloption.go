@@ -11,13 +11,20 @@ import (
 // A CallOption adjusts a call before it is made. Any function of this type will do.
 type CallOption func(*tool.Call)
 
-func applyOptions(options []CallOption) *tool.Call {
-	call := &tool.Call{Method: tool.CallTool, Caller: tool.Caller{Identity: tool.Program}}
-	for _, option := range options {
-		option(call)
+// newCall returns the program's call to a tool, as the options change it.
+func newCall(name string, options []CallOption) tool.Call {
+	call := tool.Call{Method: tool.CallTool, Name: name, Caller: tool.Caller{Identity: tool.Program}}
+	if len(options) == 0 {
+		return call
 	}
-	return call
+	adjusted := call // only this one has to be on the heap
+	for _, option := range options {
+		option(&adjusted)
+	}
+	return adjusted
 }
+
+func callerOf(options []CallOption) *tool.Caller { return new(newCall("", options).Caller) }
 
 // As acts for an identity, such as "user:ada", to which the access rules apply.
 // Without it the caller is the program, which may use everything.

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -47,7 +48,7 @@ type Config struct {
 	Mesh Mesh `json:"mesh,omitzero" config:"strict"`
 
 	// Store says where state that replicas share is kept. The zero value keeps it in DataDir.
-	Store Store `json:"store,omitzero" config:"strict"`
+	Store store.Config `json:"store,omitzero" config:"strict"`
 
 	// Journal bounds the record of calls.
 	Journal Journal `json:"journal,omitzero"`
@@ -90,7 +91,7 @@ type Config struct {
 // Check returns all that is wrong with the configuration, short of starting anything.
 // A source that merely cannot start is not wrong: it fails alone, and is tried again.
 func (c Config) Check() error {
-	errs := []error{access.CheckRules(accessRules(c.Access)), checkLimits(c.Limits), access.CheckPatterns(c.Pinned), c.checkAuth(), c.Mesh.check(), c.Store.check()}
+	errs := []error{access.CheckRules(accessRules(c.Access)), checkLimits(c.Limits), access.CheckPatterns(c.Pinned), c.checkAuth(), c.Mesh.check(), checkStore(c.Store)}
 	if c.Name != "" {
 		errs = append(errs, describe("name", tool.CheckName(c.Name)))
 	}

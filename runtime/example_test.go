@@ -169,7 +169,9 @@ func ExampleNode_StartTask() {
 	exitOn(err)
 	task, err = node.WaitTask(ctx, task.ID)
 	exitOn(err)
-	fmt.Println(task.Status, tool.Result{JSON: task.Result}.Text())
+	result, err := task.Reply()
+	exitOn(err)
+	fmt.Println(task.Status, result.Text())
 	// Output: completed 5
 }
 

@@ -1,12 +1,9 @@
 package runtime
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
-	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -15,7 +12,7 @@ import (
 
 // A funcSource is a source made of Go functions.
 type funcSource struct {
-	log *slog.Logger
+	runner funcRunner
 
 	mu       sync.RWMutex
 	items    []tool.Item // shared with published catalogues, so only appended to or replaced
@@ -25,7 +22,7 @@ type funcSource struct {
 
 // newFuncSource returns a source with the functions of old, which may be nil.
 func newFuncSource(old *funcSource, log *slog.Logger) *funcSource {
-	s := &funcSource{log: log, handlers: map[string]tool.Handler{}}
+	s := &funcSource{runner: funcRunner{log: log}, handlers: map[string]tool.Handler{}}
 	if old != nil {
 		old.mu.RLock()
 		defer old.mu.RUnlock()
@@ -70,67 +67,16 @@ func (s *funcSource) Run(ctx context.Context, publish func(*tool.Catalogue)) err
 	return nil
 }
 
-type reply struct {
-	result tool.Result
-	err    error
-}
-
-// Call runs a function on a goroutine of its own, so that the call ends at its deadline even
-// if the function ignores its context. For a peer's call, the caller's node sees to that.
 func (s *funcSource) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
 	s.mu.RLock()
 	handler := s.handlers[call.Name]
 	s.mu.RUnlock()
-	if handler == nil || call.Method != tool.CallTool {
+	switch {
+	case handler == nil || call.Method != tool.CallTool:
 		return tool.Result{}, tool.Errorf(tool.NotFound, tool.NotRun, "unknown tool %q", call.Name)
-	}
-	if call.Route.Hops > 0 {
+	case call.Route.Hops > 0: // the caller's own node ends its wait
 		return runHandler(ctx, handler, call)
+	default:
+		return s.runner.run(ctx, handler, call)
 	}
-	own, replied := *call, make(chan reply, 1)
-	go func() {
-		var r reply
-		defer func() {
-			if panicked := recover(); panicked != nil || r.err == nil && r.result.JSON == nil {
-				r.err = s.crash(panicked)
-			}
-			replied <- r
-		}()
-		r.result, r.err = runHandler(ctx, handler, &own)
-	}()
-	select {
-	case r := <-replied:
-		return r.result, r.err
-	case <-ctx.Done():
-		return tool.Result{}, tool.Interrupted(ctx, tool.Unknown)
-	}
-}
-
-func (s *funcSource) crash(panicked any) error {
-	if panicked == nil {
-		return tool.Errorf(tool.Protocol, tool.Unknown, "the function gave neither a result nor an error")
-	}
-	s.log.Error("a call panicked", "panic", panicked, "stack", string(debug.Stack()))
-	return tool.Errorf(tool.Crashed, tool.Unknown, "the tool panicked: %v", panicked)
-}
-
-func runHandler(ctx context.Context, handler tool.Handler, call *tool.Call) (tool.Result, error) {
-	result, err := handler(ctx, call)
-	if err == nil {
-		return result, nil
-	}
-	if failure, ok := errors.AsType[*tool.Error](err); ok {
-		if failure.Node == "" && err == error(failure) { //nolint:errorlint // only the function's own word counts
-			return result, err
-		}
-		// This is from something that the function called, so the function itself has run.
-		return result, tool.Errorf(failure.Code, tool.Unknown, "%w", err)
-	}
-	if _, own := errors.AsType[*tool.RPCError](err); own {
-		return result, err
-	}
-	if ctx.Err() != nil {
-		return result, tool.Interrupted(ctx, tool.Unknown)
-	}
-	return tool.Failure(cmp.Or(err.Error(), "the tool failed and gave no reason")), nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	goruntime "runtime"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -199,6 +201,27 @@ func TestFrontRefusesALargeBodyWithoutReadingIt(t *testing.T) {
 		}
 		response.Body.Close()
 		more.Close()
+	}
+}
+
+func TestARefusalIsNotOvertakenByAReset(t *testing.T) {
+	url := frontURL(t, newNode(t, runtime.Config{Limits: tool.Limits{Message: 64 * tool.KiB}}))
+	host, _, _ := strings.Cut(strings.TrimPrefix(url, "http://"), "/")
+	for status, headers := range map[string]string{
+		"413": "Content-Type: application/json",
+		"415": "Content-Type: text/plain",
+		"403": "Origin: https://elsewhere.example",
+	} {
+		conn, err := net.Dial("tcp", host)
+		must(t, err)
+		defer conn.Close()
+		must(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+		_, err = fmt.Fprintf(conn, "POST /mcp HTTP/1.1\r\nHost: %s\r\nAccept: */*\r\nConnection: close\r\nContent-Length: 999999\r\n%s\r\n\r\n%s",
+			host, headers, strings.Repeat(" ", 32<<10))
+		must(t, err)
+		if reply, err := io.ReadAll(conn); err != nil || !strings.HasPrefix(string(reply), "HTTP/1.1 "+status) {
+			t.Errorf("want %s and then the end of the stream, got %.40q, %v", status, reply, err)
+		}
 	}
 }
 

@@ -33,7 +33,7 @@ func (n *Node) startMesh() error {
 		Name: n.name, Key: n.key, Dispatcher: n.dispatch, Shared: n.shared, Local: n.local,
 		Limits: n.limits, Budget: n.budget, Log: n.log,
 		Listener: listener, Advertise: cmp.Or(cfg.Advertise, address), Dial: cfg.Dial, Proxy: n.cfg.Proxy, TLS: cfg.TLS,
-		ResumeWindow: cfg.ResumeWindow, Silence: cfg.Silence, KeptReplies: cfg.KeptReplies, CatalogueLimit: cfg.CatalogueLimit,
+		ResumeWindow: cfg.ResumeWindow, SilenceTimeout: cfg.SilenceTimeout, KeptReplies: cfg.KeptReplies, CatalogueLimit: cfg.CatalogueLimit,
 		Policy: cfg.policy(),
 	})
 	if err != nil {
@@ -113,59 +113,11 @@ func (n *Node) Invite(ctx context.Context, options InviteOptions) (string, error
 // called. The two stay linked, across restarts, until one removes the other.
 func (n *Node) Join(ctx context.Context, invite string) (Peer, error) {
 	peer, err := n.mesh.Join(ctx, invite)
-	return Peer(peer), err
+	return describePeer(peer), err
 }
 
 // RemovePeer ends the link to the peer with this name or key at once, failing the calls on it.
 // Only an invite made afterwards lets its key back in, and the invite that it used is cancelled.
 func (n *Node) RemovePeer(ctx context.Context, nameOrKey string) error {
 	return n.mesh.Remove(ctx, nameOrKey)
-}
-
-// A Peer is another node that this one knows of.
-type Peer struct {
-	Name string `json:"name"`
-	Key  string `json:"key"`
-	// State is "linked", "relayed", "waiting" while calls wait for a cut link, or "down".
-	State string `json:"state"`
-	// Route names the nodes that a call passes, from the neighbour to this peer. It is empty if the peer is down.
-	Route []string `json:"route,omitempty"`
-
-	// Enrolled says that one of the two invited the other, and Replica that they share a
-	// store. With neither, the peer is known only through a relay.
-	Enrolled bool `json:"enrolled,omitempty"`
-	Replica  bool `json:"replica,omitempty"`
-	// Private says that its link runs through the relay named by Via.
-	Private bool `json:"private,omitempty"`
-	// Trusted says that its pools and prefixes count here.
-	Trusted bool `json:"trusted,omitempty"`
-
-	// Address is where this node dials it, or else where its link came from.
-	Address string `json:"address,omitempty"`
-	Via     string `json:"via,omitempty"`
-
-	// RTT is the round-trip time of its link, and Sent and Received count that link's bytes.
-	// They are zero for a peer with no link of its own.
-	RTT      time.Duration `json:"rtt,omitempty"`
-	Sent     int64         `json:"sent,omitempty"`
-	Received int64         `json:"received,omitempty"`
-	// Calls counts those under way on the link in both directions, and Streams its open streams.
-	Calls   int `json:"calls,omitempty"`
-	Streams int `json:"streams,omitempty"`
-
-	// Sources and Tools count what it offers this node.
-	Sources int `json:"sources"`
-	Tools   int `json:"tools"`
-
-	// LastError is why its link last failed, and stays after the link is back.
-	LastError string `json:"lastError,omitempty"`
-}
-
-// Peers lists, by name, the node's peers and the nodes that it reaches through them.
-func (n *Node) Peers(context.Context) ([]Peer, error) {
-	peers := []Peer{}
-	for _, peer := range n.mesh.Peers() {
-		peers = append(peers, Peer(peer))
-	}
-	return peers, nil
 }

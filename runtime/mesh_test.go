@@ -202,7 +202,7 @@ func TestMeshSaysWhyAfterTheResumeWindow(t *testing.T) {
 func TestMeshNoticesASilentPeer(t *testing.T) {
 	t.Parallel()
 	hub := newMeshNode(t, "hub")
-	laptop := newMeshNode(t, "laptop", func(cfg *runtime.Config) { cfg.Mesh.Silence = time.Second })
+	laptop := newMeshNode(t, "laptop", func(cfg *runtime.Config) { cfg.Mesh.SilenceTimeout = time.Second })
 	laptop.join(hub)
 	hub.door.Stall(true)
 	laptop.awaitError("hub", "silent")

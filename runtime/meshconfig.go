@@ -39,8 +39,8 @@ type Mesh struct {
 	// ResumeWindow is how long calls wait for a link that was cut. Zero means 30 seconds.
 	ResumeWindow time.Duration `json:"resumeWindow,omitempty"`
 
-	// Silence is how soon a peer that sends nothing is noticed. Zero means 15 seconds.
-	Silence time.Duration `json:"silence,omitempty"`
+	// SilenceTimeout is how soon a peer that sends nothing is noticed. Zero means 15 seconds.
+	SilenceTimeout time.Duration `json:"silenceTimeout,omitempty"`
 
 	// KeptReplies bounds the replies kept for one peer until it acknowledges them.
 	// Zero means an eighth of Limits.Buffered.
@@ -77,8 +77,8 @@ func (m Mesh) check() error {
 	for _, name := range m.Trust {
 		errs = append(errs, describe("mesh.trust", tool.CheckName(name)))
 	}
-	if m.ResumeWindow < 0 || m.Silence < 0 || m.KeptReplies < 0 {
-		errs = append(errs, errors.New("mesh.resumeWindow, mesh.silence and mesh.keptReplies must not be negative"))
+	if m.ResumeWindow < 0 || m.SilenceTimeout < 0 || m.KeptReplies < 0 {
+		errs = append(errs, errors.New("mesh.resumeWindow, mesh.silenceTimeout and mesh.keptReplies must not be negative"))
 	}
 	if m.CatalogueLimit != 0 && m.CatalogueLimit < minCatalogueLimit {
 		errs = append(errs, fmt.Errorf("mesh.catalogueLimit is %s, and must be at least %s", m.CatalogueLimit, minCatalogueLimit))

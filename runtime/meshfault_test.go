@@ -120,7 +120,7 @@ func (f *faultRun) start(i int) {
 	}
 	node, err := runtime.New(runtime.Config{Name: name, DataDir: f.dirs[i], Mesh: runtime.Mesh{
 		Listener: listener, Advertise: advertise, Export: []string{"**"}, Relay: i < 4, Trust: []string{"n1", "n2", "n3"},
-		ResumeWindow: faultWindow, Silence: faultWindow,
+		ResumeWindow: faultWindow, SilenceTimeout: faultWindow,
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			host := int(address[len(address)-1] - '1')
 			conn, err := new(net.Dialer).DialContext(ctx, network, *f.ports[host].Load())
@@ -263,7 +263,7 @@ func (f *faultRun) awaitRest() {
 			}
 		})
 		testkit.Eventually(f.t, node.Name()+" to reach all, with no call, stream or byte left over", func() bool {
-			peers, _ = node.Peers(context.Background())
+			peers = node.Peers()
 			status = node.Status()
 			return len(peers) == 4 && status.InFlight == 0 && status.Buffered == 0 && !slices.ContainsFunc(peers, func(p runtime.Peer) bool {
 				return p.State == "waiting" || p.Enrolled && p.State != "linked" || p.Tools == 0 || p.Calls > 0 || p.Streams > ownStreams

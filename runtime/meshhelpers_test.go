@@ -95,7 +95,7 @@ func (n *meshNode) joinVia(host *meshNode, relay string) {
 }
 
 func meshPeer(node *runtime.Node, name string) runtime.Peer {
-	peers, _ := node.Peers(context.Background())
+	peers := node.Peers()
 	if i := slices.IndexFunc(peers, func(p runtime.Peer) bool { return p.Name == name }); i >= 0 {
 		return peers[i]
 	}
@@ -113,7 +113,7 @@ func (n *meshNode) awaitRoute(route ...string) {
 	})
 }
 
-func (n *meshNode) awaitState(name, state string) {
+func (n *meshNode) awaitState(name string, state runtime.PeerState) {
 	n.t.Helper()
 	testkit.Eventually(n.t, fmt.Sprintf("%s to see %s as %q", n.Name(), name, state), func() bool { return n.peer(name).State == state })
 }

@@ -25,8 +25,9 @@ type Metrics struct {
 	LatencyBounds []time.Duration `json:"latencyBounds"`
 	Sources       []SourceMetrics `json:"sources"`
 	// JournalDropped counts the calls that the journal had no room for.
-	JournalDropped uint64    `json:"journalDropped"`
-	StoreSize      tool.Size `json:"storeSize"`
+	JournalDropped uint64        `json:"journalDropped"`
+	StoreSize      tool.Size     `json:"storeSize"`
+	Plugins        PluginMetrics `json:"plugins"`
 }
 
 // SourceMetrics count the calls that ended at one source. Those that reached none are
@@ -44,6 +45,7 @@ type SourceMetrics struct {
 // Metrics returns the node's counters.
 func (n *Node) Metrics() Metrics {
 	m := Metrics{LatencyBounds: slices.Clone(latencyBounds[:]), Sources: n.records.counts.read(), StoreSize: n.local.Size()}
+	m.Plugins = PluginMetrics(n.plugins.host.Stats())
 	if n.records.journal != nil {
 		m.JournalDropped = n.records.journal.Dropped()
 	}
@@ -53,6 +55,10 @@ func (n *Node) Metrics() Metrics {
 type callCounts struct {
 	mu      sync.Mutex
 	sources map[[2]string]*sourceCounts // by node and source
+
+	// Calls come in runs to one source, and comparing its names is quicker than hashing them.
+	lastKey [2]string
+	last    *sourceCounts
 }
 
 type sourceCounts struct {
@@ -76,10 +82,12 @@ func (c *callCounts) add(r *dispatch.Record) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	counts := c.of([2]string{r.Node, r.Source})
-	counts.statuses[status]++
-	counts.latency[bucket]++
-	counts.time += r.Duration
+	if key := [2]string{r.Node, r.Source}; c.last == nil || key != c.lastKey {
+		c.lastKey, c.last = key, c.of(key)
+	}
+	c.last.statuses[status]++
+	c.last.latency[bucket]++
+	c.last.time += r.Duration
 }
 
 func (c *callCounts) of(key [2]string) *sourceCounts {

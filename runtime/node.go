@@ -12,11 +12,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/runtime/internal/tasks"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -30,13 +31,13 @@ type Node struct {
 	started time.Time
 	cfg     Config // as given to New; Reload does not change it
 	limits  tool.Limits
-	budget  *tool.Budget
+	budget  *quota.Budget
 	log     *slog.Logger
 
 	dataDir string
 	key     ed25519.PrivateKey
-	local   *store.File
-	shared  store.Store // local, unless the node has replicas
+	local   *kv.File
+	shared  kv.Store // local, unless the node has replicas
 
 	dispatch *dispatch.Dispatcher
 	rules    *access.Engine
@@ -73,12 +74,12 @@ func New(cfg Config) (*Node, error) {
 		limits:  cfg.Limits.WithDefaults(),
 		log:     cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 	}
-	n.budget = tool.NewBudget(n.limits.Buffered)
+	n.budget = quota.NewBudget(n.limits.Buffered)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 
 	// Each step registers its own undoing with onClose, so the parts close in reverse.
 	for _, start := range []func() error{
-		n.openStore, n.startBackground, n.startRecords, n.startDispatch, n.startPlugins,
+		n.openStore, n.startLogins, n.startBackground, n.startRecords, n.startDispatch, n.startPlugins,
 		n.startSources, n.startFront, n.startMesh, n.startReplicas, n.startTasks,
 	} {
 		if err := start(); err != nil {
@@ -128,7 +129,7 @@ func (n *Node) sharedSecret() ([]byte, error) {
 		if err != nil || entry.Version != 0 {
 			return entry.Value, err
 		}
-		create := store.Batch{If: []store.Condition{{Key: key}}, Put: []store.Put{{Key: key, Value: []byte(rand.Text())}}}
+		create := kv.Batch{If: []kv.Condition{{Key: key}}, Put: []kv.Put{{Key: key, Value: []byte(rand.Text())}}}
 		if _, err := n.shared.Apply(n.ctx, create); err != nil && tool.CodeOf(err) != tool.Conflict {
 			return nil, err
 		}
@@ -141,9 +142,9 @@ func (n *Node) Name() string { return n.name }
 // Draining reports whether the node has begun to close.
 func (n *Node) Draining() bool { return n.dispatch.Draining() }
 
-// Close is [Node.Shutdown], waiting for running calls as long as Limits.DrainTime.
+// Close is [Node.Shutdown], waiting for running calls as long as Limits.DrainTimeout.
 func (n *Node) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), n.limits.DrainTime)
+	ctx, cancel := context.WithTimeout(context.Background(), n.limits.DrainTimeout)
 	defer cancel()
 	return n.Shutdown(ctx)
 }

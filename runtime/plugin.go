@@ -5,6 +5,7 @@ import (
 	"io"
 	"path/filepath"
 
+	"github.com/meshlite/meshlite/internal/wasmhost"
 	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
@@ -42,15 +43,30 @@ type Plugin struct {
 	// Allow is what the plugin is granted. The zero value grants nothing.
 	Allow Allow `json:"allow,omitzero" config:"strict"`
 
-	// Err, if it is not nil, is why the plugin cannot start.
-	Err error `json:"-"`
+	unread error // why ReadConfig could not read its entry
 }
 
-// Allow is what a [Plugin] is granted.
-type Allow = plugins.Allow
+// Check reports what would keep the plugin from starting, as far as that shows without its module.
+func (p Plugin) Check() error {
+	if p.unread != nil {
+		return p.unread
+	}
+	if err := access.CheckPatterns(p.Allow.Tools); err != nil {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "%w", describe("allow.tools", err))
+	}
+	return p.spec().Check()
+}
 
-// A Secret is a value that a [Plugin] may use, and that is kept out of logs and errors.
-type Secret = plugins.Secret
+func (p Plugin) spec() wasmhost.Spec {
+	secrets := make(map[string]wasmhost.Secret, len(p.Secrets))
+	for name, secret := range p.Secrets {
+		secrets[name] = wasmhost.Secret(secret)
+	}
+	return wasmhost.Spec{
+		Module: p.Module, Path: p.Path, SHA256: p.SHA256,
+		Args: p.Args, Config: p.Config, Secrets: secrets, Memory: p.Memory, Allow: wasmhost.Allow(p.Allow),
+	}
+}
 
 // AddPlugin adds a plugin, and waits until its tools are listed. It replaces a source of the
 // same name as [Node.AddSource] does. The plugin's state belongs to its name.
@@ -65,28 +81,34 @@ func (n *Node) AddPlugin(ctx context.Context, name string, plugin Plugin) error 
 // InspectPlugin reports what a plugin's module is, offers and needs, without adding it.
 // The module runs within the node's limits, and with no grants or secrets.
 func (n *Node) InspectPlugin(ctx context.Context, plugin Plugin) (*plugins.Inspection, error) {
-	if plugin.Err != nil {
-		return nil, plugin.Err
+	if plugin.unread != nil {
+		return nil, plugin.unread
 	}
 	return n.plugins.host.Inspect(ctx, n.pluginSpec("inspected", plugin))
 }
 
-// PluginStats returns how many instances the node's plugins have, and what they hold.
-func (n *Node) PluginStats() plugins.Stats { return n.plugins.host.Stats() }
+// PluginMetrics say what a node's plugins hold at one moment.
+type PluginMetrics struct {
+	// Instances counts the running and the idle ones, and Memory is what they hold.
+	Instances int       `json:"instances"`
+	Memory    tool.Size `json:"memory"`
+	// Compiled counts the modules whose code is in memory.
+	Compiled int `json:"compiled"`
+}
 
 type pluginPart struct {
-	host    *plugins.Host
+	host    *wasmhost.Host
 	running runningPlugins
 }
 
 func (n *Node) startPlugins() (err error) {
-	options := plugins.Options{CacheDir: filepath.Join(n.dataDir, "plugins"), Limits: n.limits, Log: n.log}
+	options := wasmhost.Options{CacheDir: filepath.Join(n.dataDir, "plugins"), Limits: n.limits, Log: n.log}
 	if pull := n.cfg.PullPlugin; pull != nil {
 		options.Pull = func(ctx context.Context, reference string) ([]byte, error) {
 			return pull(ctx, reference, filepath.Join(n.dataDir, "oci"))
 		}
 	}
-	if n.plugins.host, err = plugins.NewHost(options); err != nil {
+	if n.plugins.host, err = wasmhost.NewHost(options); err != nil {
 		return err
 	}
 	n.plugins.running.byName = map[string][]*grantedPlugin{}
@@ -96,8 +118,8 @@ func (n *Node) startPlugins() (err error) {
 
 // newPlugin starts nothing and cannot fail: whatever is wrong is the error of the source's Run.
 func (n *Node) newPlugin(name string, plugin Plugin) dispatch.Local {
-	local := dispatch.Local{Name: name, Kind: "plugin", Settings: plugin.Settings, Timeout: n.limits.PluginCallTime}
-	if err := plugin.check(); err != nil {
+	local := dispatch.Local{Name: name, Kind: "plugin", Settings: plugin.Settings, Timeout: n.limits.PluginCallTimeout}
+	if err := plugin.Check(); err != nil {
 		local.Source = unusablePlugin{err}
 	} else if source, err := n.plugins.host.Plugin(name, n.pluginSpec(name, plugin)); err != nil {
 		local.Source = unusablePlugin{err}
@@ -107,32 +129,20 @@ func (n *Node) newPlugin(name string, plugin Plugin) dispatch.Local {
 	return local
 }
 
-func (p Plugin) check() error {
-	if p.Err != nil {
-		return p.Err
-	}
-	if err := access.CheckPatterns(p.Allow.Tools); err != nil {
-		return tool.Errorf(tool.Invalid, tool.NotRun, "%w", describe("allow.tools", err))
-	}
-	return nil
-}
-
-func (n *Node) pluginSpec(name string, p Plugin) plugins.Spec {
-	spec := plugins.Spec{
-		Module: p.Module, Path: p.Path, SHA256: p.SHA256,
-		Args: p.Args, Config: p.Config, Secrets: p.Secrets, Memory: p.Memory, Allow: p.Allow,
-		Tools: pluginTools{n.dispatch},
-		Connect: func(start func(context.Context) (plugins.Pipes, error)) tool.Source {
-			options := n.upstreamOptions(name, p.Settings)
-			for _, secret := range p.Secrets {
-				options.Secrets = append(options.Secrets, secret.Value)
-			}
-			// The host logs the server's stderr itself, as it does any plugin's.
-			return upstream.Pipes(options, func(ctx context.Context, _ io.Writer) (upstream.Stream, error) {
-				pipes, err := start(ctx)
-				return upstream.Stream{In: pipes.In, Out: pipes.Out, Stop: pipes.Stop}, err
-			})
-		},
+// pluginSpec joins a plugin to the node's state, tools and MCP client.
+func (n *Node) pluginSpec(name string, p Plugin) wasmhost.Spec {
+	spec := p.spec()
+	spec.Tools = pluginTools{n.dispatch}
+	spec.Connect = func(start func(context.Context) (wasmhost.Pipes, error)) tool.Source {
+		options := n.upstreamOptions(name, p.Settings)
+		for _, secret := range p.Secrets {
+			options.Secrets = append(options.Secrets, secret.Value)
+		}
+		// The host logs the server's stderr itself, as it does any plugin's.
+		return upstream.Pipes(options, func(ctx context.Context, _ io.Writer) (upstream.Stream, error) {
+			pipes, err := start(ctx)
+			return upstream.Stream{In: pipes.In, Out: pipes.Out, Stop: pipes.Stop}, err
+		})
 	}
 	if p.Allow.State {
 		spec.State = n.pluginState(name)

@@ -1,6 +1,7 @@
 package runtime_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"flag"
@@ -33,7 +34,7 @@ func sharePluginCache(t *testing.T, cfg *runtime.Config) {
 	t.Helper()
 	cache := filepath.Join(filepath.Dir(probe(t).Path), "runtime-cache")
 	must(t, os.MkdirAll(cache, 0o700))
-	cfg.DataDir, cfg.Limits.PluginDiskCache = t.TempDir(), 256*tool.MiB
+	cfg.DataDir, cfg.Limits.PluginDiskCache = cmp.Or(cfg.DataDir, t.TempDir()), 256*tool.MiB
 	_ = os.Symlink(cache, filepath.Join(cfg.DataDir, "plugins")) // without it the tests are only slower
 }
 
@@ -323,7 +324,7 @@ func TestAStdioServerCompiledToWASIIsAPlugin(t *testing.T) {
 	awaitServing()
 
 	must(t, node.Remove(t.Context(), "s"))
-	if stats := node.PluginStats(); stats.Instances != 0 || stats.Memory != 0 {
+	if stats := node.Metrics().Plugins; stats.Instances != 0 || stats.Memory != 0 {
 		t.Errorf("the node still holds %+v", stats)
 	}
 }

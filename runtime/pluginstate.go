@@ -8,6 +8,8 @@ import (
 	"io"
 	"unicode/utf8"
 
+	"github.com/meshlite/meshlite/internal/wasmhost"
+	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -56,5 +58,19 @@ func (n *Node) ErasePluginState(ctx context.Context, name string) error {
 		return err
 	}
 	defer n.plugins.running.clearCaches(name)
-	return n.erasePluginState(ctx, name)
+	return n.state.Space(name).Erase(ctx)
+}
+
+// pluginState returns a plugin's state, which outlives the plugin.
+func (n *Node) pluginState(name string) wasmhost.State { return pluginSpace{n.state.Space(name)} }
+
+// pluginSpace fits a space to the interface that package wasmhost declares.
+type pluginSpace struct{ *state.Space }
+
+func (s pluginSpace) Begin(ctx context.Context) (wasmhost.Transaction, error) {
+	tx, err := s.Space.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return tx, nil
 }

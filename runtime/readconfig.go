@@ -54,6 +54,9 @@ type fileConfig struct {
 	// Servers are existing MCP servers, by source name.
 	Servers map[string]fileServer `json:"mcpServers" config:"alias=servers"`
 
+	// Plugins are WASM plugins, by source name.
+	Plugins map[string]filePlugin `json:"plugins"`
+
 	// Inputs declares VS Code's ${input:ID} variables, of which only the defaults are used.
 	Inputs json.RawMessage `json:"inputs"`
 
@@ -62,7 +65,7 @@ type fileConfig struct {
 
 // ReadConfig reads a configuration file, or an MCP client's file of servers. lookupEnv,
 // usually [os.LookupEnv], gives the variables that the file names; nil gives none. A source
-// that names a missing one has its Err set, and fails alone.
+// that names a missing one fails alone, and its Check method says why.
 //
 // DataDir defaults to .meshlite/NAME beside the file. Along with an error comes as much as
 // could be read.
@@ -121,8 +124,11 @@ func (c *fileConfig) resolve(file *configfile.File) {
 	for name, server := range c.Servers {
 		c.Config.Servers[name] = server.resolve(file)
 	}
-	for _, plugin := range c.Plugins {
-		resolveMounts(file, plugin.Allow.Paths)
+	if len(c.Plugins) > 0 {
+		c.Config.Plugins = map[string]Plugin{}
+	}
+	for name, plugin := range c.Plugins {
+		c.Config.Plugins[name] = plugin.resolve(file)
 	}
 	for _, warning := range file.Warnings {
 		c.Warnings = append(c.Warnings, fmt.Sprint(warning))

@@ -19,7 +19,6 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/meshlite/meshlite/internal/configfile"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -152,9 +151,6 @@ func (m *schemaMaker) object(t reflect.Type, strict bool) *jsonschema.Schema {
 
 func (m *schemaMaker) docOf(field configfile.Field) string {
 	owner := field.Owner
-	if owner == reflect.TypeFor[Store]() {
-		owner = reflect.TypeFor[store.Config]()
-	}
 	switch name := owner.Name() + "." + field.Name; name {
 	case "Config.DataDir": // for these two, a file has defaults of its own
 		return "DataDir holds the store and the caches. Empty means .meshlite/NAME beside this file."

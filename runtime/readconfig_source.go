@@ -19,19 +19,27 @@ type fileServer struct {
 	// EnvFile is a file of NAME=VALUE lines, to which "env" adds.
 	EnvFile string `json:"envFile" config:"path"`
 
+	// Enabled false is the same as "disabled".
+	Enabled *bool `json:"enabled"`
+
 	// Description is for whoever reads the file.
 	Description string `json:"description"`
+
+	// Err is where the decoder leaves what spoils this server alone.
+	Err error `json:"-"`
 }
 
 func (s fileServer) resolve(file *configfile.File) Server {
 	server := s.Server
+	server.unread = s.Err
+	server.Disabled = server.Disabled || s.Enabled != nil && !*s.Enabled
 	server.Command, server.URL = strings.TrimSpace(server.Command), strings.TrimSpace(server.URL)
 	if s.EnvFile != "" {
 		if env, err := configfile.ReadEnv(s.EnvFile); err == nil {
 			maps.Copy(env, server.Env)
 			server.Env = env
-		} else if server.Err == nil {
-			server.Err = fmt.Errorf("envFile: %w", err)
+		} else if server.unread == nil {
+			server.unread = fmt.Errorf("envFile: %w", err)
 		}
 	}
 	if server.Command == "" {
@@ -68,13 +76,23 @@ func isFile(path string) bool {
 	return err == nil && !info.IsDir()
 }
 
-// resolveMounts makes the folders that a plugin is granted start at the file's.
-func resolveMounts(file *configfile.File, mounts map[string]string) {
-	for guest, host := range mounts {
+// filePlugin is a plugin as a file has it.
+type filePlugin struct {
+	Plugin
+
+	// Err is where the decoder leaves what spoils this plugin alone.
+	Err error `json:"-"`
+}
+
+// resolve makes the folders that the plugin is granted start at the file's.
+func (p filePlugin) resolve(file *configfile.File) Plugin {
+	p.unread = p.Err
+	for guest, host := range p.Allow.Paths {
 		mode := ""
 		if strings.HasPrefix(host, "ro:") || strings.HasPrefix(host, "rw:") {
 			mode, host = host[:3], host[3:]
 		}
-		mounts[guest] = mode + file.Path(host)
+		p.Allow.Paths[guest] = mode + file.Path(host)
 	}
+	return p.Plugin
 }

@@ -35,7 +35,7 @@ func readConfigAt(t *testing.T, name string, files map[string]string) (cfg runti
 
 func TestReadConfigTakesOtherClientsFiles(t *testing.T) {
 	npx := runtime.Server{Command: "npx", Args: []string{"-y", "a b"}}
-	web := runtime.Server{URL: "https://h/mcp", Headers: map[string]string{"Authorization": "Bearer t0k3n"}, Secrets: []string{"t0k3n"}}
+	web := runtime.Server{URL: "https://h/mcp", Headers: map[string]string{"Authorization": "Bearer t0k3n"}, Redact: []string{"t0k3n"}}
 	for _, c := range []struct {
 		client, path, text string
 		want               runtime.Server
@@ -48,6 +48,8 @@ func TestReadConfigTakesOtherClientsFiles(t *testing.T) {
 		{"VS Code", ".vscode/mcp.json", `{"inputs": [{"id": "token"}], "servers": {"s": {"type": "sse", "url": "https://h/mcp", "headers": {"Authorization": "Bearer ${input:token}"}}}}`, web, 0},
 		{"VS Code", ".vscode/mcp.json", `{"servers": {"s": {"type": "stdio", "command": "npx", "args": ["-y", "a b"], "dev": {"watch": "*"}}}}`, npx, 1},
 		{"Windsurf", "mcp_config.json", `{"mcpServers": {"s": {"serverUrl": " https://h/mcp ", "headers": {"Authorization": "Bearer ${TOKEN}"}}}}`, web, 0},
+		{"others", "on.json", `{"mcpServers": {"s": {"command": "npx", "args": ["-y", "a b"], "enabled": true}}}`, npx, 0},
+		{"others", "off.json", `{"mcpServers": {"s": {"url": "https://h/mcp", "enabled": false}}}`, runtime.Server{URL: "https://h/mcp", Settings: tool.Settings{Disabled: true}}, 0},
 		{"Cline", "settings.json", `{"mcpServers": {"s": {"type": "streamableHttp", "url": "https://h/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}, "autoApprove": [], "disabled": false}}}`, web, 1},
 	} {
 		cfg, dir, err := readConfigAt(t, c.path, map[string]string{c.path: c.text})
@@ -88,10 +90,10 @@ func TestReadConfigStartsPathsAtTheFile(t *testing.T) {
 	if !reflect.DeepEqual(cfg.Servers["s"], server) || !reflect.DeepEqual(cfg.Plugins["p"], plugin) || cfg.DataDir != in(".meshlite/team") {
 		t.Errorf("got %+v", cfg)
 	}
-	if gone := cfg.Servers["gone"]; gone.Command != "/Program Files/gone" || !strings.Contains(fmt.Sprint(gone.Err), "absent.env") {
+	if gone := cfg.Servers["gone"]; gone.Command != "/Program Files/gone" || !strings.Contains(fmt.Sprint(gone.Check()), "absent.env") {
 		t.Errorf("got %+v", gone)
 	}
-	if o := cfg.Plugins["o"]; o.Path != "oci://h/o:1" || !strings.Contains(fmt.Sprint(o.Err), "UNSET is not set") {
+	if o := cfg.Plugins["o"]; o.Path != "oci://h/o:1" || !strings.Contains(fmt.Sprint(o.Check()), "UNSET is not set") {
 		t.Errorf("got %+v", o)
 	}
 }

@@ -28,7 +28,7 @@ type searchPart struct {
 // by name, description and argument names. With [As], it finds what that identity may use.
 func (n *Node) Search(ctx context.Context, query string, limit int, options ...CallOption) []Tool {
 	var tools []Tool
-	for listing := range n.findTools(ctx, &applyOptions(options).Caller, query) {
+	for listing := range n.findTools(ctx, callerOf(options), query) {
 		if len(tools) >= limit {
 			break
 		}

@@ -54,17 +54,17 @@ type Server struct {
 
 	// TLS replaces the default settings for HTTPS, as for a private authority.
 	TLS *tls.Config `json:"-"`
-	// Secrets are kept out of errors, logs and status, as the values of Env and Headers are.
-	Secrets []string `json:"-"`
-	// Err, if it is not nil, is why the server cannot start.
-	Err error `json:"-"`
+	// Redact has texts to keep out of errors, logs and status, as the values of Env and Headers are.
+	Redact []string `json:"-"`
+
+	unread error // why ReadConfig could not read its entry
 }
 
 // Check returns why the server could not start, as far as that can be told without starting it.
 func (s Server) Check() error {
 	switch {
-	case s.Err != nil:
-		return s.Err
+	case s.unread != nil:
+		return s.unread
 	case (s.Command == "") == (s.URL == ""):
 		return errors.New(`a server needs either "command" or "url"`)
 	case s.Protocol != "" && s.Protocol != "auto" && s.Protocol != "legacy" && s.Protocol != "modern":
@@ -110,7 +110,7 @@ func (n *Node) newServer(name string, server Server) dispatch.Local {
 		opts.Era = upstream.Era(server.Protocol)
 	}
 	opts.Roots, opts.PerCaller, opts.IdleTimeout = server.Roots, server.Share == "caller", server.IdleTimeout
-	opts.Secrets = append([]string{server.OAuth.ClientSecret}, server.Secrets...)
+	opts.Secrets = append([]string{server.OAuth.ClientSecret}, server.Redact...)
 
 	local := dispatch.Local{Name: name, Kind: "stdio", Settings: server.Settings}
 	if server.URL != "" {

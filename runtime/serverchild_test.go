@@ -73,8 +73,8 @@ func TestChildThatNeverStartsTimesOut(t *testing.T) {
 
 func TestNoiseFromChildIsLoggedAndSkipped(t *testing.T) {
 	t.Parallel()
-	var log serverLog
-	node := nodeWithServer(t, log.config(), scriptedServer(t, "-banner"))
+	var log testkit.Log
+	node := nodeWithServer(t, runtime.Config{Logger: log.Logger()}, scriptedServer(t, "-banner"))
 	if got := callText(t, node, "up/flood", nil); got != "flooded" {
 		t.Errorf("got %q", got)
 	}
@@ -165,10 +165,10 @@ func TestChildGetsItsArgumentsAndASafeEnvironment(t *testing.T) {
 
 func TestChildSecretsStayOutOfErrorsLogsAndStatus(t *testing.T) {
 	t.Parallel()
-	var log serverLog
+	var log testkit.Log
 	server := scriptedServer(t, "-crash", "--", "postgres://app:hunter22@db/x", "--api-key", "sk-12345", "expanded-value")
-	server.Env, server.Secrets = map[string]string{"TOKEN": "t0p-s3cret"}, []string{"expanded-value"}
-	node := newNode(t, log.config())
+	server.Env, server.Redact = map[string]string{"TOKEN": "t0p-s3cret"}, []string{"expanded-value"}
+	node := newNode(t, runtime.Config{Logger: log.Logger()})
 	err := node.AddServer(t.Context(), "up", server)
 	wantFailure(t, err, tool.Unavailable, tool.NotRun, "cannot log in with [redacted]")
 	status, _ := json.Marshal(node.Status())
@@ -230,4 +230,27 @@ func TestLargeResultsFromChild(t *testing.T) {
 	if factsOfServer(t, node).Pid != pid {
 		t.Error("the child was restarted")
 	}
+}
+
+func TestCallersOwnChildThatKeepsDyingBacksOff(t *testing.T) {
+	t.Parallel()
+	server := scriptedServer(t)
+	server.Share = "caller"
+	node := nodeWithServer(t, runtime.Config{}, server)
+	unlucky, deaths := (&serverClient{name: "unlucky"}).option, 0
+	for {
+		_, err := node.Call(t.Context(), "up/die", nil, unlucky, runtime.WithTimeout(time.Second))
+		if tool.CodeOf(err) == tool.Unavailable {
+			wantFailure(t, err, tool.Unavailable, tool.NotRun, "is down", "exit status 7")
+			break
+		}
+		if deaths++; deaths > 8 {
+			t.Fatalf("the child was started %d times with no pause: %v", deaths, err)
+		}
+	}
+	factsOfServer(t, node, (&serverClient{name: "another"}).option)
+	testkit.Eventually(t, "the pause to end", func() bool {
+		_, err := node.Call(t.Context(), "up/about", nil, unlucky)
+		return err == nil
+	})
 }

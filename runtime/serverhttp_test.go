@@ -96,7 +96,7 @@ func TestUpstreamsOwnFailuresPassThrough(t *testing.T) {
 		t.Errorf("got %s and %v after %s", result.JSON, err, client)
 	}
 	// A tool's own word of a session says nothing about ours.
-	for _, c := range []struct{ status, code int }{{400, -32602}, {404, -32602}, {400, 17}} {
+	for _, c := range []struct{ status, code int }{{400, -32602}, {404, -32602}, {400, 17}, {400, -32000}, {400, -32603}, {404, -32603}, {404, 17}} {
 		upstream.calls.Store(0)
 		upstream.replies(upstreamStatus(c.status, fmt.Sprintf(`{"jsonrpc":"2.0","id":$ID,"error":{"code":%d,"message":"no such browser session"}}`, c.code)))
 		_, err = node.Call(t.Context(), "up/t", nil)
@@ -197,25 +197,41 @@ func TestForgottenSessionCostsOneHandshake(t *testing.T) {
 	}))
 	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: server.URL})
 	upstream.session.Store(1)
-	var calls sync.WaitGroup
-	for range 10 {
-		calls.Go(func() {
-			if _, err := node.Call(t.Context(), "up/t", nil); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	calls.Wait()
+	callUpstreamAtOnce(t, node, 10)
 	got := fmt.Sprint(upstream.probes.Load(), upstream.handshakes.Load(), upstream.refusals.Load(), upstream.calls.Load(), sourceStatus(node, "up").Restarts)
 	if got != "1 2 10 10 0" {
 		t.Errorf("probes, handshakes, refusals, calls and restarts: %s", got)
 	}
+}
 
-	upstream.replies(func(w http.ResponseWriter, r *http.Request, id string) {
+func TestSessionLostInWordsHealsAndNoToolRunsTwice(t *testing.T) {
+	t.Parallel()
+	fault := func(id string, code int, words string) upstreamReply {
+		return upstreamStatus(400, fmt.Sprintf(`{"jsonrpc":"2.0",%s"error":{"code":%d,"message":%q}}`, id, code, words))
+	}
+	for _, id := range []string{``, `"id":null,`, `"id":$ID,`} {
+		upstream := &legacyUpstream{refuseSession: fault(id, -32000, "Bad Request: No valid session ID provided")}
+		node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: serveUpstream(t, upstream).URL})
+		upstream.session.Add(1)
+		callUpstreamAtOnce(t, node, 16)
+
+		// The tool's failure may take our session with it.
+		for _, c := range []struct{ code, lost int32 }{{-32000, 0}, {-32603, 0}, {-32603, 1}} {
+			upstream.calls.Store(0)
+			upstream.replies(func(w http.ResponseWriter, r *http.Request, own string) {
+				upstream.session.Add(c.lost)
+				fault(id, int(c.code), "the browser session crashed")(w, r, own)
+			})
+			_, err := node.Call(t.Context(), "up/t", nil)
+			if own, ok := errors.AsType[*tool.RPCError](err); !ok || own.Code != int64(c.code) || upstream.calls.Load() != 1 {
+				t.Errorf("with the id %s: got %v after %d calls", id, err, upstream.calls.Load())
+			}
+		}
 		upstream.replies(nil)
-		upstreamStatus(400, `{"jsonrpc":"2.0","error":{"code":-32000,"message":"No valid session ID provided"}}`)(w, r, id)
-	})
-	callText(t, node, "up/t", nil)
+		if callText(t, node, "up/t", nil); upstream.handshakes.Load() != 3 {
+			t.Errorf("with the id %s: %d handshakes", id, upstream.handshakes.Load())
+		}
+	}
 }
 
 func TestRefusedProbeIsRememberedAndIsNoError(t *testing.T) {
@@ -227,8 +243,8 @@ func TestRefusedProbeIsRememberedAndIsNoError(t *testing.T) {
 		upstreamStatus(200, `{"jsonrpc":"2.0","id":$ID,"result":{}}`),
 		func(_ http.ResponseWriter, r *http.Request, _ string) { <-r.Context().Done() },
 	} {
-		var log serverLog
-		upstream, cfg := &legacyUpstream{refuseProbe: refusal}, log.config()
+		var log testkit.Log
+		upstream, cfg := &legacyUpstream{refuseProbe: refusal}, runtime.Config{Logger: log.Logger()}
 		server := runtime.Server{URL: serveUpstream(t, upstream).URL}
 		server.StartTimeout, cfg.DataDir = 6*time.Second, t.TempDir()
 		for range 2 {
@@ -311,13 +327,13 @@ func TestHeadersToAnUpstream(t *testing.T) {
 
 func TestUpstreamSecretsStayOutOfErrors(t *testing.T) {
 	t.Parallel()
-	var log serverLog
+	var log testkit.Log
 	echo := serveUpstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprint("refused ", r.URL, " ", r.Header["Authorization"], r.Header["X-Api-Key"]), http.StatusForbidden)
 	}))
 	closed := serveUpstream(t, nil)
 	closed.Close()
-	node := newNode(t, log.config())
+	node := newNode(t, runtime.Config{Logger: log.Logger()})
 	for name, base := range map[string]string{"echo": echo.URL, "closed": closed.URL, "malformed": "http://a b"} {
 		address := strings.Replace(base, "//", "//user:hunter22@", 1) + "/s/0123456789abcdef/mcp?key=k3y%2Fvalue"
 		err := node.AddServer(t.Context(), name, runtime.Server{URL: address, Headers: map[string]string{"X-Api-Key": "abc123"}})

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -14,10 +15,10 @@ import (
 
 // A legacyUpstream is a legacy HTTP server with one tool, whose replies a test writes.
 type legacyUpstream struct {
-	// onCall and onGet replace the usual replies, and refuseProbe the usual HTTP 400.
-	onCall      atomic.Pointer[upstreamReply]
-	onGet       http.HandlerFunc
-	refuseProbe upstreamReply
+	// onCall and onGet replace the usual replies, refuseProbe the usual HTTP 400, and refuseSession the 404.
+	onCall                     atomic.Pointer[upstreamReply]
+	onGet                      http.HandlerFunc
+	refuseProbe, refuseSession upstreamReply
 	// plain makes it declare that its list can change, and yet refuse DELETE as it does GET.
 	plain bool
 
@@ -56,7 +57,10 @@ func (u *legacyUpstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Mcp-Session-Id", fmt.Sprint(u.session.Load()))
 		fmt.Fprint(w, upstreamResult(id, fmt.Sprintf(`{"protocolVersion":"2025-11-25","capabilities":{"tools":{"listChanged":%t}}}`, u.plain)))
 	case r.Header.Get("Mcp-Session-Id") != fmt.Sprint(u.session.Load()) || r.Header.Get("Mcp-Protocol-Version") != "2025-11-25":
-		u.refusals.Add(1)
+		if u.refusals.Add(1); u.refuseSession != nil {
+			u.refuseSession(w, r, id)
+			return
+		}
 		http.NotFound(w, r)
 	case r.Method == http.MethodGet && u.onGet != nil:
 		u.onGet(w, r)
@@ -104,4 +108,17 @@ func upstreamStatus(status int, body string, header ...string) upstreamReply {
 		w.WriteHeader(status)
 		fmt.Fprint(w, strings.ReplaceAll(body, "$ID", id))
 	}
+}
+
+// callUpstreamAtOnce makes calls to "up/t" side by side, and wants each to succeed.
+func callUpstreamAtOnce(t *testing.T, node *runtime.Node, count int) {
+	var calls sync.WaitGroup
+	for range count {
+		calls.Go(func() {
+			if _, err := node.Call(t.Context(), "up/t", nil); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	calls.Wait()
 }

@@ -1,11 +1,9 @@
 package runtime_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -107,28 +105,6 @@ func (c *serverClient) String() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return strings.Join(c.heard, "\n")
-}
-
-// A serverLog collects a node's log at every level.
-type serverLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *serverLog) config() runtime.Config {
-	return runtime.Config{Logger: slog.New(slog.NewTextHandler(l, &slog.HandlerOptions{Level: slog.LevelDebug}))}
-}
-
-func (l *serverLog) Write(data []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(data)
-}
-
-func (l *serverLog) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }
 
 // startServerCall makes a call in the background, and returns a function that cancels it and gives its error.

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,8 @@ type ServerOAuth struct {
 	Grant string `json:"grant,omitempty"`
 	// Scopes are what to ask for. None means those that the server names.
 	Scopes []string `json:"scopes,omitempty"`
-	// RedirectURL is the registered client's. Empty means the one that [Node.Login] is given.
-	RedirectURL string `json:"redirectUrl,omitempty"`
+	// RedirectURL is the registered client's. Empty means the one that [Node.StartLogin] is given.
+	RedirectURL string `json:"redirectURL,omitempty"`
 }
 
 const clientCredentials = "client_credentials"
@@ -44,23 +45,29 @@ func (o ServerOAuth) check() error {
 
 // serverPart holds, by source name, the accounts of HTTP servers and the logins under way.
 type serverPart struct {
+	vault *oauth.Vault
+
 	mu       sync.Mutex
 	accounts map[string]*oauth.Account
 	logins   map[string]*oauth.Login
 }
 
+func (n *Node) startLogins() error {
+	n.servers.vault = oauth.NewVault(n.shared)
+	n.servers.accounts, n.servers.logins = map[string]*oauth.Account{}, map[string]*oauth.Login{}
+	n.onClose(n.servers.vault.Close)
+	return nil
+}
+
 func (n *Node) newAccount(name string, server Server) *oauth.Account {
 	o := server.OAuth
-	account := oauth.New(n.ctx, oauth.Config{
+	account := n.servers.vault.Account(oauth.Config{
 		Source: name, URL: server.URL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Issuer: o.Issuer,
 		Scopes: o.Scopes, RedirectURL: o.RedirectURL, Unattended: o.Grant == clientCredentials,
-		Proxy: n.cfg.Proxy, TLS: server.TLS, Store: n.shared, Log: n.log,
+		Proxy: n.cfg.Proxy, TLS: server.TLS, Log: n.log,
 	})
 	n.servers.mu.Lock()
 	defer n.servers.mu.Unlock()
-	if n.servers.accounts == nil {
-		n.servers.accounts, n.servers.logins = map[string]*oauth.Account{}, map[string]*oauth.Login{}
-	}
 	n.servers.accounts[name] = account
 	return account
 }
@@ -77,17 +84,17 @@ func (n *Node) httpSource(name string) (SourceStatus, *oauth.Account, error) {
 	return SourceStatus{}, nil, tool.Errorf(tool.NotFound, tool.NotRun, `this node has no server named %q with a valid "url"`, name)
 }
 
-// Login begins an OAuth login to a source's server, and returns the URL for the user to open in
+// StartLogin begins an OAuth login to a source's server, and returns the URL for the user to open in
 // a browser on any machine. The browser ends at redirectURL, where nothing need listen; empty means
 // a loopback address. [Node.FinishLogin] completes it. All callers of the source share the login.
-func (n *Node) Login(ctx context.Context, source, redirectURL string) (string, error) {
+func (n *Node) StartLogin(ctx context.Context, source, redirectURL string) (string, error) {
 	_, account, err := n.httpSource(source)
 	if err != nil {
 		return "", err
 	}
-	login, err := account.Begin(ctx, redirectURL)
+	login, err := account.StartLogin(ctx, redirectURL)
 	if err != nil {
-		return "", loginError(source, err)
+		return "", loginError(ctx, source, err)
 	}
 	n.servers.mu.Lock()
 	earlier := n.servers.logins[source]
@@ -106,30 +113,40 @@ func (n *Node) FinishLogin(ctx context.Context, source, redirectedURL string) er
 	login := n.servers.logins[source]
 	n.servers.mu.Unlock()
 	if login == nil {
-		return tool.Errorf(tool.NotFound, tool.NotRun, "no login to %q has begun", source)
+		return tool.Errorf(tool.NotFound, tool.NotRun, "no login to %q has begun, or it has been finished", source)
 	}
 	if err := login.Finish(ctx, redirectedURL); err != nil {
-		return loginError(source, err)
+		return loginError(ctx, source, err)
 	}
+	n.servers.mu.Lock()
+	if n.servers.logins[source] == login {
+		delete(n.servers.logins, source)
+	}
+	n.servers.mu.Unlock()
 	if status, _, err := n.httpSource(source); err != nil || status.State == "ready" || status.State == "disabled" {
 		return err
 	}
 	return n.Restart(ctx, source)
 }
 
-// Logout forgets a source's tokens.
+// Logout forgets the logins to a source on every replica, even if the source has been removed.
+// It does not tell the authorization server.
 func (n *Node) Logout(ctx context.Context, source string) error {
-	_, account, err := n.httpSource(source)
-	if err != nil {
-		return err
+	found, err := n.servers.vault.Logout(ctx, source)
+	if err == nil && !found {
+		_, _, err = n.httpSource(source)
 	}
-	return account.Logout(ctx)
+	return err
 }
 
-func loginError(source string, err error) error {
-	failure := tool.Errorf(tool.Invalid, tool.NotRun, "the login failed: %w", err)
-	if failure.Source = source; errors.Is(err, oauth.ErrRefused) {
+func loginError(ctx context.Context, source string, err error) error {
+	failure := tool.Errorf(cmp.Or(tool.CodeOf(err), tool.Invalid), tool.NotRun, "the login failed: %w", err)
+	switch {
+	case errors.Is(err, oauth.ErrRefused):
 		failure.Code = tool.Denied
+	case ctx.Err() != nil && errors.Is(err, context.Cause(ctx)):
+		failure = tool.Interrupted(ctx, tool.Unknown)
 	}
+	failure.Source = source
 	return failure
 }

@@ -95,14 +95,14 @@ func TestEverythingCrossesEachTransport(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var log serverLog
+			var log testkit.Log
 			var node *runtime.Node
 			server := newSDKServer()
 			if handler == nil {
-				node = newNode(t, log.config())
+				node = newNode(t, runtime.Config{Logger: log.Logger()})
 				must(t, node.AddMCPServer(t.Context(), "up", server.Server, tool.Settings{}))
 			} else {
-				node = nodeWithServer(t, log.config(), runtime.Server{URL: serveUpstream(t, handler(server)).URL})
+				node = nodeWithServer(t, runtime.Config{Logger: log.Logger()}, runtime.Server{URL: serveUpstream(t, handler(server)).URL})
 			}
 			checkServerCalls(t, node, name != "legacy JSON")
 			checkServerChanges(t, node, server)

@@ -20,16 +20,29 @@ type Status struct {
 	Sources []SourceStatus `json:"sources"`
 }
 
+// SourceState is where a source is in its life. Later releases may add states.
+type SourceState string
+
+// The states. A peer's source is starting, ready or down.
+const (
+	SourceStarting SourceState = "starting"
+	SourceReady    SourceState = "ready"
+	// SourceBackoff is the wait between a death and the next start.
+	SourceBackoff  SourceState = "backoff"
+	SourceStopped  SourceState = "stopped"
+	SourceDisabled SourceState = "disabled"
+	SourceDown     SourceState = "down"
+)
+
 // SourceStatus is one source at one moment.
 type SourceStatus struct {
 	Name string `json:"name"`
 	// Node is empty for a local source.
 	Node string `json:"node,omitempty"`
 	// Kind is "go", "plugin", "stdio", "http", "mcp", "custom" or "peer".
-	Kind string `json:"kind"`
-	// State is "starting", "ready", "backoff", "stopped" or "disabled"; for a peer's, "ready" or "down".
-	State string    `json:"state"`
-	Since time.Time `json:"since,omitzero"`
+	Kind  string      `json:"kind"`
+	State SourceState `json:"state"`
+	Since time.Time   `json:"since,omitzero"`
 	// Error is why the source last died, and stays after it has recovered.
 	Error string `json:"error,omitempty"`
 	// Stderr is the end of what a child process wrote there.
@@ -53,7 +66,7 @@ func (n *Node) Status() Status {
 	for _, s := range n.dispatch.Sources() {
 		c := s.Catalogue
 		status.Sources = append(status.Sources, SourceStatus{
-			Name: s.Name, Node: s.Node, Kind: s.Kind, State: s.State, Since: s.Since, Error: s.Error, Stderr: s.Stderr,
+			Name: s.Name, Node: s.Node, Kind: s.Kind, State: SourceState(s.State), Since: s.Since, Error: s.Error, Stderr: s.Stderr,
 			Notes: c.Notes, Restarts: s.Restarts, InFlight: s.InFlight, Pool: s.Pool,
 			Tools: len(c.Tools), Prompts: len(c.Prompts), Resources: len(c.Resources) + len(c.Templates),
 		})

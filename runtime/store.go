@@ -4,14 +4,14 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"reflect"
 
-	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/runtime/internal/auth"
 	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/store"
 )
@@ -19,20 +19,18 @@ import (
 // nodeKey is where a node's own file keeps the seed of its Ed25519 key.
 const nodeKey = "node/key"
 
-// Store says where the state that replicas share is kept. [store.Config] describes its fields.
-type Store store.Config
+func checkStore(cfg store.Config) error { return kv.Config(cfg).Check() }
 
-func (s Store) check() error { return store.Config(s).Check() }
-
-func (s Store) differs(other Store) bool {
-	s.Connect, other.Connect = nil, nil
-	return !reflect.DeepEqual(s, other)
+func storeDiffers(a, b store.Config) bool {
+	a.Driver = store.Driver{}
+	b.Driver = store.Driver{}
+	return !reflect.DeepEqual(a, b)
 }
 
 // Backup writes a consistent copy of the node's store, which [store.Restore] reads, while
 // the node runs. It includes what is in etcd, and holds the node's key and other secrets.
 func (n *Node) Backup(ctx context.Context, w io.Writer) error {
-	shared, _ := n.shared.(store.Shared)
+	shared, _ := n.shared.(kv.Shared)
 	return n.local.Backup(ctx, w, shared)
 }
 
@@ -41,7 +39,7 @@ func (n *Node) openStore() (err error) {
 	if err := n.openDataDir(); err != nil {
 		return fmt.Errorf("data folder: %w", err)
 	}
-	if n.local, err = store.Open(store.Path(n.dataDir)); err != nil {
+	if n.local, err = kv.Open(store.Path(n.dataDir)); err != nil {
 		return err
 	}
 	n.onClose(func(context.Context) error { return n.local.Close() })
@@ -83,7 +81,7 @@ func (n *Node) loadKey() error {
 	if err == nil && entry.Version == 0 {
 		entry.Value = make([]byte, ed25519.SeedSize)
 		rand.Read(entry.Value)
-		_, err = n.local.Apply(n.ctx, store.Batch{Put: []store.Put{{Key: nodeKey, Value: entry.Value}}})
+		_, err = n.local.Apply(n.ctx, kv.Batch{Put: []kv.Put{{Key: nodeKey, Value: entry.Value}}})
 	}
 	if err != nil {
 		return err
@@ -97,33 +95,14 @@ func (n *Node) loadKey() error {
 
 func (n *Node) openShared() error {
 	n.shared = n.local
-	shared, err := store.Config(n.cfg.Store).Open(n.ctx)
+	shared, err := kv.Config(n.cfg.Store).Open(n.ctx)
 	if shared == nil {
 		return err
 	}
 	n.shared = shared
 	n.onClose(func(context.Context) error { return shared.Close() })
-	mark, err := shared.Get(n.ctx, store.RestoringKey)
-	if mark.Version != 0 {
-		return errors.New("a restore into etcd has not finished: wait for it, or run it again with --force")
+	if err := kv.CheckRestored(n.ctx, shared); err != nil {
+		return err
 	}
-	return err
-}
-
-// pluginState returns a plugin's state, which outlives the plugin.
-func (n *Node) pluginState(name string) plugins.State { return pluginSpace{n.state.Space(name)} }
-
-func (n *Node) erasePluginState(ctx context.Context, name string) error {
-	return n.state.Space(name).Erase(ctx)
-}
-
-// pluginSpace fits a space to the interface that package plugins declares.
-type pluginSpace struct{ *state.Space }
-
-func (s pluginSpace) Begin(ctx context.Context) (plugins.Transaction, error) {
-	tx, err := s.Space.Begin(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return tx, nil
+	return auth.StayClosed(n.ctx, n.local, shared)
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	goruntime "runtime"
@@ -12,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/internal/storetest"
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
@@ -26,9 +29,9 @@ func addCounter(t *testing.T, node *runtime.Node) {
 }
 
 // sharedStore returns settings that make replicas of the nodes that use them.
-func sharedStore(t *testing.T) (runtime.Store, *storetest.Shared) {
+func sharedStore(t *testing.T) (store.Config, *storetest.Shared) {
 	shared := &storetest.Shared{Store: storetest.File(t)}
-	return runtime.Store{Etcd: []string{"in-process"}, Connect: shared.Connect}, shared
+	return store.Config{Etcd: []string{"in-process"}, Driver: kv.NewDriver(shared.Connect)}, shared
 }
 
 func TestDataFolderIsPrivateAndHeldByOneNode(t *testing.T) {
@@ -54,7 +57,7 @@ func TestDataFolderIsPrivateAndHeldByOneNode(t *testing.T) {
 }
 
 func TestBackupMovesANodeOntoASharedStore(t *testing.T) {
-	original := newNode(t, runtime.Config{})
+	original := newPluginNode(t, runtime.Config{})
 	addCounter(t, original)
 	callText(t, original, "counter/add", nil)
 	_, err := original.CreateToken(t.Context(), "ci", runtime.TokenOptions{})
@@ -65,9 +68,9 @@ func TestBackupMovesANodeOntoASharedStore(t *testing.T) {
 	must(t, os.WriteFile(backup, image.Bytes(), 0o600))
 
 	settings, _ := sharedStore(t)
-	_, err = store.Restore(t.Context(), backup, store.Path(dir), store.RestoreOptions{Store: store.Config(settings)})
+	_, err = store.Restore(t.Context(), backup, store.Path(dir), store.RestoreOptions{Store: settings})
 	must(t, err)
-	moved := newNode(t, runtime.Config{DataDir: dir, Store: settings})
+	moved := newPluginNode(t, runtime.Config{DataDir: dir, Store: settings})
 	addCounter(t, moved)
 	tokens, err := moved.Tokens(t.Context())
 	if count := callText(t, moved, "counter/add", nil); err != nil || count != "2" || len(tokens) != 1 || moved.MeshKey() != original.MeshKey() {
@@ -77,9 +80,27 @@ func TestBackupMovesANodeOntoASharedStore(t *testing.T) {
 
 func TestUnfinishedRestoreKeepsReplicasOut(t *testing.T) {
 	settings, shared := sharedStore(t)
-	storetest.Put(t, shared, store.RestoringKey, "")
+	storetest.Put(t, shared, "restoring", "")
 	if _, err := runtime.New(runtime.Config{Store: settings}); err == nil || !strings.Contains(err.Error(), "restore") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestEmptySharedStoreDoesNotReopenANode(t *testing.T) {
+	cfg := runtime.Config{DataDir: t.TempDir()}
+	alone := newNode(t, cfg)
+	_, err := alone.CreateToken(t.Context(), "ci", runtime.TokenOptions{})
+	must(t, err)
+	must(t, alone.Close())
+
+	cfg.Store, _ = sharedStore(t)
+	server := httptest.NewServer(newNode(t, cfg).Handler())
+	defer server.Close()
+	response, err := server.Client().Post(server.URL, "application/json", nil)
+	must(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusUnauthorized {
+		t.Errorf("a request with no token got %s", response.Status)
 	}
 }
 
@@ -87,7 +108,7 @@ func TestReplicasLinkAndShareState(t *testing.T) {
 	settings, _ := sharedStore(t)
 	var nodes []*runtime.Node
 	for _, name := range []string{"a", "b"} {
-		node := newNode(t, runtime.Config{Name: name, Store: settings, Mesh: runtime.Mesh{Listen: "127.0.0.1:0", Export: []string{"**"}}})
+		node := newPluginNode(t, runtime.Config{Name: name, Store: settings, Mesh: runtime.Mesh{Listen: "127.0.0.1:0", Export: []string{"**"}}})
 		addCounter(t, node)
 		nodes = append(nodes, node)
 	}

@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/tasks"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -16,11 +16,11 @@ type TaskStatus string
 
 // The statuses. A tool that fails by its own account has still completed.
 const (
-	TaskWorking       TaskStatus = tasks.Working
-	TaskInputRequired TaskStatus = tasks.InputRequired
-	TaskCompleted     TaskStatus = tasks.Completed
-	TaskFailed        TaskStatus = tasks.Failed
-	TaskCancelled     TaskStatus = tasks.Cancelled
+	TaskWorking       TaskStatus = "working"
+	TaskInputRequired TaskStatus = "input_required"
+	TaskCompleted     TaskStatus = "completed"
+	TaskFailed        TaskStatus = "failed"
+	TaskCancelled     TaskStatus = "cancelled"
 )
 
 // A Task is a call that goes on in the background, and outlives a restart of the node.
@@ -45,6 +45,25 @@ type Task struct {
 	RPCError *tool.RPCError `json:"rpcError,omitempty"`
 }
 
+// Reply returns what [Node.Call] would have returned. Before the task has finished, the
+// error's code is [tool.Conflict].
+func (t Task) Reply() (tool.Result, error) {
+	switch {
+	case t.Error != nil:
+		return tool.Result{}, t.Error
+	case t.RPCError != nil:
+		return tool.Result{}, t.RPCError
+	case t.Result != nil:
+		return tool.Result{JSON: t.Result, IsError: t.IsError}, nil
+	case t.Status == TaskCancelled:
+		return tool.Result{}, tool.Errorf(tool.Cancelled, tool.Unknown, "task %s was cancelled", t.ID)
+	case t.Status == TaskWorking || t.Status == TaskInputRequired:
+		return tool.Result{}, tool.Errorf(tool.Conflict, tool.Unknown, "task %s has not finished: its status is %s", t.ID, t.Status)
+	default:
+		return tool.Result{}, tool.Errorf(tool.NotFound, tool.Unknown, "the reply of task %s is not in a listing; get it with Node.Task", t.ID)
+	}
+}
+
 // A Question is a task's request for input.
 type Question struct {
 	Method tool.Method     `json:"method"`
@@ -53,7 +72,7 @@ type Question struct {
 
 func (n *Node) newKeeper() *tasks.Keeper {
 	return tasks.New(tasks.Config{
-		Store: n.shared, Runner: n.runner, Alive: n.alive, Departures: n.shared.Watch(n.ctx, store.ReplicaPrefix),
+		Store: n.shared, Runner: n.runner, Alive: n.alive, Departures: n.shared.Watch(n.ctx, kv.ReplicaPrefix),
 		Limits: n.limits, Log: n.log,
 	})
 }
@@ -72,14 +91,14 @@ func (n *Node) startTasks() error {
 // StartTask is [Node.Call] in the background, for any tool. The task is on disk when it returns.
 // It may ask for elicitation, or what [WithAnswers] names; answer it with [Node.AnswerTask].
 func (n *Node) StartTask(ctx context.Context, name string, args any, options ...CallOption) (Task, error) {
-	call, err := newCall(name, args, options)
-	if err != nil {
+	call := newCall(name, options)
+	if err := setArguments(&call, args); err != nil {
 		return Task{}, err
 	}
 	if call.Route.Detached = true; call.Caller.Capabilities == nil {
 		call.Caller.Capabilities = tool.CapabilitiesFor(tool.Elicit)
 	}
-	handle, err := n.dispatch.Finish(ctx, call)
+	handle, err := n.dispatch.Finish(ctx, &call)
 	if err != nil {
 		return Task{}, err
 	}
@@ -91,7 +110,7 @@ func (n *Node) StartTask(ctx context.Context, name string, args any, options ...
 
 // Task returns a task as it is now. The program sees every task; with [As], an identity sees its own.
 func (n *Node) Task(ctx context.Context, id string, options ...CallOption) (Task, error) {
-	record, err := n.tasks.Find(ctx, &applyOptions(options).Caller, id)
+	record, err := n.tasks.Find(ctx, callerOf(options), id)
 	if err != nil {
 		return Task{}, err
 	}
@@ -129,14 +148,14 @@ func summarizeTask(r *tasks.Record) Task {
 // onTask makes one of the task methods' calls. It skips the dispatcher's front door,
 // so that looking at a task is not itself counted, and works while the node drains.
 func (n *Node) onTask(ctx context.Context, method tool.Method, id string, responses json.RawMessage, options []CallOption) (tool.Result, error) {
-	call := applyOptions(options)
+	call := new(newCall("", options))
 	call.Method, call.Name, call.InputResponses = method, id, responses
 	return n.tasks.Serve(ctx, call)
 }
 
 // Tasks lists tasks, the newest first, without their questions, results and errors.
 func (n *Node) Tasks(ctx context.Context, options ...CallOption) ([]Task, error) {
-	records, err := n.tasks.List(ctx, &applyOptions(options).Caller)
+	records, err := n.tasks.List(ctx, callerOf(options))
 	list := make([]Task, len(records))
 	for i, record := range records {
 		list[i] = summarizeTask(record)

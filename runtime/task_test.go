@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/internal/storetest"
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
@@ -78,7 +79,7 @@ func TestATaskCanAskForInput(t *testing.T) {
 }
 
 func TestHowATaskEnds(t *testing.T) {
-	node := newNode(t, runtime.Config{Limits: tool.Limits{CallTime: time.Second, Tasks: 1}})
+	node := newNode(t, runtime.Config{Limits: tool.Limits{CallTimeout: time.Second, Tasks: 1}})
 	idle := func() { testkit.Eventually(t, "no task to run", func() bool { return node.Status().Tasks == 0 }) }
 	const odd = `{"z":1234567890123456789, "content":[{"type":"<odd>"}],"isError":true}`
 	addHandler(t, node, "s/odd", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
@@ -111,6 +112,32 @@ func TestHowATaskEnds(t *testing.T) {
 	if task := wantTask(t, node, startTask(t, node, "s/wait", runtime.WithTimeout(time.Second)), runtime.TaskFailed); task.Error.Code != tool.Timeout {
 		t.Errorf("got %v", task.Error)
 	}
+}
+
+func TestATasksReplyIsThatOfTheCall(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "s/fails", func(context.Context, *tool.Call) (tool.Result, error) { return tool.Failure("no"), nil })
+	addHandler(t, node, "s/refuses", func(context.Context, *tool.Call) (tool.Result, error) {
+		return tool.Result{}, &tool.RPCError{Code: 7, Message: "no"}
+	})
+	addHandler(t, node, "s/panics", func(context.Context, *tool.Call) (tool.Result, error) { panic("no") })
+	for _, name := range []string{"s/fails", "s/refuses", "s/panics"} {
+		want, wantErr := node.Call(t.Context(), name, nil)
+		task, err := node.WaitTask(t.Context(), startTask(t, node, name))
+		must(t, err)
+		if got, err := task.Reply(); string(got.JSON) != string(want.JSON) || got.IsError != want.IsError || fmt.Sprint(err) != fmt.Sprint(wantErr) {
+			t.Errorf("%s gave %s and %v, want %s and %v", name, got.JSON, err, want.JSON, wantErr)
+		}
+	}
+
+	addGate(t, node, "s/wait", true)
+	task, err := node.StartTask(t.Context(), "s/wait", nil)
+	must(t, err)
+	_, err = task.Reply()
+	wantFailure(t, err, tool.Conflict, tool.Unknown, "has not finished")
+	must(t, node.CancelTask(t.Context(), task.ID))
+	_, err = wantTask(t, node, task.ID, runtime.TaskCancelled).Reply()
+	wantFailure(t, err, tool.Cancelled, tool.Unknown, task.ID)
 }
 
 func TestATaskBelongsToItsCaller(t *testing.T) {
@@ -168,7 +195,7 @@ func TestTasksAfterARestart(t *testing.T) {
 
 func TestTasksAndKeysExpire(t *testing.T) {
 	shared := &storetest.Shared{Store: storetest.File(t)}
-	node := newNode(t, runtime.Config{Limits: tool.Limits{KeepTime: 50 * time.Millisecond}, Store: runtime.Store{Etcd: []string{"-"}, Connect: shared.Connect}})
+	node := newNode(t, runtime.Config{Limits: tool.Limits{Retention: 50 * time.Millisecond}, Store: store.Config{Etcd: []string{"-"}, Driver: kv.NewDriver(shared.Connect)}})
 	g := addGate(t, node, "s/x", true)
 	g.open()
 	callText(t, node, "s/x", nil, runtime.WithIdempotencyKey("k"))
@@ -214,11 +241,11 @@ func TestWhenAClientGetsATask(t *testing.T) {
 
 // claimsOnce is a store in which a replica that has lost its lease gets no other.
 type claimsOnce struct {
-	store.Shared
+	kv.Shared
 	claimed atomic.Bool
 }
 
-func (s *claimsOnce) Claim(ctx context.Context, key string, value []byte) (*store.Claim, error) {
+func (s *claimsOnce) Claim(ctx context.Context, key string, value []byte) (*kv.Claim, error) {
 	if s.claimed.Swap(true) {
 		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "no lease")
 	}
@@ -227,9 +254,9 @@ func (s *claimsOnce) Claim(ctx context.Context, key string, value []byte) (*stor
 
 func TestAnyReplicaAnswersForAnyTask(t *testing.T) {
 	shared := &storetest.Shared{Store: storetest.File(t)}
-	replica := func(name string, view store.Shared) *runtime.Node {
-		connect := func(context.Context, store.Config) (store.Shared, error) { return view, nil }
-		return newNode(t, runtime.Config{Name: name, Store: runtime.Store{Etcd: []string{"-"}, Connect: connect}})
+	replica := func(name string, view kv.Shared) *runtime.Node {
+		connect := func(context.Context, kv.Config) (kv.Shared, error) { return view, nil }
+		return newNode(t, runtime.Config{Name: name, Store: store.Config{Etcd: []string{"-"}, Driver: kv.NewDriver(connect)}})
 	}
 	a, b := replica("a", &claimsOnce{Shared: shared}), replica("b", shared)
 	addHandler(t, a, "s/ask", asksForAName)
@@ -245,7 +272,7 @@ func TestAnyReplicaAnswersForAnyTask(t *testing.T) {
 	// Replica a seems dead while it is only slow, and must not overwrite what b settles.
 	id = startTask(t, a, "s/wait")
 	<-g.entered
-	shared.Expire(store.ReplicaPrefix)
+	shared.Expire(kv.ReplicaPrefix)
 	wantFailure(t, wantTask(t, b, id, runtime.TaskFailed).Error, tool.Crashed, tool.Unknown)
 	g.open()
 	testkit.Eventually(t, "a to give the task up", func() bool { return a.Status().Tasks == 0 })
@@ -383,4 +410,17 @@ func TestATaskThatIsRefusedItsSecondRunMayStillHaveRun(t *testing.T) {
 		return tool.Result{}, tool.Errorf(tool.Denied, tool.NotRun, "not now")
 	})
 	wantFailure(t, wantTask(t, node, id, runtime.TaskFailed).Error, tool.Denied, tool.Unknown, "not now")
+}
+
+func TestATaskIsOneCallInTheJournal(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "s/x", says("done"))
+	task, err := node.StartTask(t.Context(), "s/x", nil)
+	must(t, err)
+	_, err = node.WaitTask(t.Context(), task.ID)
+	must(t, err)
+	calls, err := node.Calls(t.Context(), runtime.CallFilter{Address: "s/x"})
+	if err != nil || len(calls) != 1 || calls[0].Attempts != 1 {
+		t.Errorf("the journal has %+v, %v", calls, err)
+	}
 }

@@ -38,7 +38,9 @@ func Match(pattern, address string) bool {
 	for a < len(address) {
 		switch {
 		case strings.HasPrefix(pattern[p:], "**"):
-			p += 2
+			if p += 2; p == len(pattern) {
+				return true
+			}
 			deep, deepAt, star = p, a, -1
 		case p < len(pattern) && pattern[p] == '*':
 			p++

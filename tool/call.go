@@ -114,5 +114,6 @@ type Route struct {
 // The error is an [*Error], or an [*RPCError] that the tool itself gave.
 type Handler func(ctx context.Context, call *Call) (Result, error)
 
-// Middleware wraps the serving of calls.
+// Middleware wraps the serving of calls. It may call next again when that has returned, but
+// not twice at once, and not after it has itself returned.
 type Middleware func(next Handler) Handler

@@ -3,7 +3,6 @@ package tool
 import (
 	"cmp"
 	"strconv"
-	"sync/atomic"
 	"time"
 )
 
@@ -32,22 +31,22 @@ type Limits struct {
 	Message Size `json:"message,omitempty"`
 	// Nesting bounds the depth of JSON: 1,000.
 	Nesting int `json:"nesting,omitempty"`
-	// CallTime bounds a call to anything but a plugin: 5 minutes.
-	CallTime time.Duration `json:"callTime,omitempty"`
-	// PluginCallTime bounds a call to a plugin: 30 seconds.
-	PluginCallTime time.Duration `json:"pluginCallTime,omitempty"`
-	// TaskTime bounds the work of a task: 24 hours.
-	TaskTime time.Duration `json:"taskTime,omitempty"`
-	// KeepTime is how long a finished task, or the result of a keyed call, is kept: 24 hours.
-	KeepTime time.Duration `json:"keepTime,omitempty"`
+	// CallTimeout bounds a call to anything but a plugin: 5 minutes.
+	CallTimeout time.Duration `json:"callTimeout,omitempty"`
+	// PluginCallTimeout bounds a call to a plugin: 30 seconds.
+	PluginCallTimeout time.Duration `json:"pluginCallTimeout,omitempty"`
+	// TaskTimeout bounds the work of a task: 24 hours.
+	TaskTimeout time.Duration `json:"taskTimeout,omitempty"`
+	// Retention is how long a finished task, or the result of a keyed call, is kept: 24 hours.
+	Retention time.Duration `json:"retention,omitempty"`
 	// Tasks bounds the unfinished tasks on the node: 10,000.
 	Tasks int `json:"tasks,omitempty"`
-	// DrainTime bounds the wait for running calls when the node closes: 30 seconds.
-	DrainTime time.Duration `json:"drainTime,omitempty"`
+	// DrainTimeout bounds the wait for running calls when the node closes: 30 seconds.
+	DrainTimeout time.Duration `json:"drainTimeout,omitempty"`
 	// Sessions bounds the legacy MCP sessions over HTTP, and separately the listening streams: 10,000.
 	Sessions int `json:"sessions,omitempty"`
-	// SessionIdle is how long an unused legacy MCP session lasts: 30 minutes.
-	SessionIdle time.Duration `json:"sessionIdle,omitempty"`
+	// SessionIdleTimeout is how long an unused legacy MCP session lasts: 30 minutes.
+	SessionIdleTimeout time.Duration `json:"sessionIdleTimeout,omitempty"`
 	// KeepAlive is how often a waiting HTTP client is sent a comment: 15 seconds.
 	KeepAlive time.Duration `json:"keepAlive,omitempty"`
 	// SourceCalls bounds the calls in flight to one source: 1,024.
@@ -79,66 +78,28 @@ type Limits struct {
 // WithDefaults returns the limits with each zero field set to its default.
 func (l Limits) WithDefaults() Limits {
 	return Limits{
-		Message:           cmp.Or(l.Message, 64*MiB),
-		Nesting:           cmp.Or(l.Nesting, 1000),
-		CallTime:          cmp.Or(l.CallTime, 5*time.Minute),
-		PluginCallTime:    cmp.Or(l.PluginCallTime, 30*time.Second),
-		TaskTime:          cmp.Or(l.TaskTime, 24*time.Hour),
-		KeepTime:          cmp.Or(l.KeepTime, 24*time.Hour),
-		Tasks:             cmp.Or(l.Tasks, 10_000),
-		DrainTime:         cmp.Or(l.DrainTime, 30*time.Second),
-		Sessions:          cmp.Or(l.Sessions, 10_000),
-		SessionIdle:       cmp.Or(l.SessionIdle, 30*time.Minute),
-		KeepAlive:         cmp.Or(l.KeepAlive, 15*time.Second),
-		SourceCalls:       cmp.Or(l.SourceCalls, 1024),
-		LinkCalls:         cmp.Or(l.LinkCalls, 4096),
-		Buffered:          cmp.Or(l.Buffered, GiB),
-		SourceTools:       cmp.Or(l.SourceTools, 10_000),
-		Hops:              cmp.Or(l.Hops, 8),
-		Depth:             cmp.Or(l.Depth, 8),
-		PluginMemory:      cmp.Or(l.PluginMemory, 256*MiB),
-		PluginState:       cmp.Or(l.PluginState, GiB),
-		PluginModule:      cmp.Or(l.PluginModule, 64*MiB),
-		PluginInstances:   cmp.Or(l.PluginInstances, 64),
-		PluginTotalMemory: cmp.Or(l.PluginTotalMemory, 4*GiB),
-		PluginDiskCache:   cmp.Or(l.PluginDiskCache, 2*GiB),
+		Message:            cmp.Or(l.Message, 64*MiB),
+		Nesting:            cmp.Or(l.Nesting, 1000),
+		CallTimeout:        cmp.Or(l.CallTimeout, 5*time.Minute),
+		PluginCallTimeout:  cmp.Or(l.PluginCallTimeout, 30*time.Second),
+		TaskTimeout:        cmp.Or(l.TaskTimeout, 24*time.Hour),
+		Retention:          cmp.Or(l.Retention, 24*time.Hour),
+		Tasks:              cmp.Or(l.Tasks, 10_000),
+		DrainTimeout:       cmp.Or(l.DrainTimeout, 30*time.Second),
+		Sessions:           cmp.Or(l.Sessions, 10_000),
+		SessionIdleTimeout: cmp.Or(l.SessionIdleTimeout, 30*time.Minute),
+		KeepAlive:          cmp.Or(l.KeepAlive, 15*time.Second),
+		SourceCalls:        cmp.Or(l.SourceCalls, 1024),
+		LinkCalls:          cmp.Or(l.LinkCalls, 4096),
+		Buffered:           cmp.Or(l.Buffered, GiB),
+		SourceTools:        cmp.Or(l.SourceTools, 10_000),
+		Hops:               cmp.Or(l.Hops, 8),
+		Depth:              cmp.Or(l.Depth, 8),
+		PluginMemory:       cmp.Or(l.PluginMemory, 256*MiB),
+		PluginState:        cmp.Or(l.PluginState, GiB),
+		PluginModule:       cmp.Or(l.PluginModule, 64*MiB),
+		PluginInstances:    cmp.Or(l.PluginInstances, 64),
+		PluginTotalMemory:  cmp.Or(l.PluginTotalMemory, 4*GiB),
+		PluginDiskCache:    cmp.Or(l.PluginDiskCache, 2*GiB),
 	}
-}
-
-// A Budget counts the bytes that transports hold for calls. A nil Budget has no limit.
-type Budget struct {
-	limit int64
-	used  atomic.Int64
-}
-
-// NewBudget returns a budget of limit bytes.
-func NewBudget(limit Size) *Budget { return &Budget{limit: int64(limit)} }
-
-// Take reserves n bytes, or reports that they do not fit.
-func (b *Budget) Take(n int) bool {
-	for b != nil {
-		used := b.used.Load()
-		if used+int64(n) > b.limit {
-			return false
-		}
-		if b.used.CompareAndSwap(used, used+int64(n)) {
-			break
-		}
-	}
-	return true
-}
-
-// Release gives back n bytes that Take reserved.
-func (b *Budget) Release(n int) {
-	if b != nil {
-		b.used.Add(-int64(n))
-	}
-}
-
-// Used returns the bytes reserved now.
-func (b *Budget) Used() Size {
-	if b == nil {
-		return 0
-	}
-	return Size(b.used.Load())
 }

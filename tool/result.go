@@ -1,11 +1,9 @@
 package tool
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // ResultType is MCP's "resultType".
@@ -46,38 +44,6 @@ func Failure(text string) Result {
 func Structured(value json.RawMessage) Result {
 	out := append(textContent(string(value)), `,"structuredContent":`...)
 	return Result{JSON: append(append(out, value...), '}')}
-}
-
-func textContent(text string) []byte {
-	var out strings.Builder
-	out.Grow(len(text) + 64)
-	out.WriteString(`{"content":[{"type":"text","text":`)
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string always encodes
-	return append([]byte(strings.TrimSuffix(out.String(), "\n")), "}]"...)
-}
-
-// Text returns the text contents of a tool result, joined by line breaks.
-func (r Result) Text() string {
-	var body struct{ Content json.RawMessage }
-	_ = json.Unmarshal(r.JSON, &body) // whatever is not text content is skipped
-	// Contents are read one by one, since a list of millions would take many times its size.
-	contents := json.NewDecoder(bytes.NewReader(body.Content))
-	if open, _ := contents.Token(); open != json.Delim('[') {
-		return ""
-	}
-	var texts strings.Builder
-	for separator := ""; contents.More(); {
-		var content struct{ Type, Text json.RawMessage }
-		var text string
-		if contents.Decode(&content) == nil && string(content.Type) == `"text"` && json.Unmarshal(content.Text, &text) == nil {
-			texts.WriteString(separator)
-			texts.WriteString(text)
-			separator = "\n"
-		}
-	}
-	return texts.String()
 }
 
 // Decode unmarshals a tool result's structured content, or else its text, into v.

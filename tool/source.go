@@ -39,15 +39,16 @@ type Catalogue struct {
 	// Instructions tell a model how to use the source.
 	Instructions string `json:"instructions,omitempty"`
 
-	// Completes and Subscribes say that the source serves [Complete] and [Subscribe] calls.
-	Completes  bool `json:"completes,omitempty"`
+	// Completes says that the source serves [Complete] calls. If not, the node answers them with no values.
+	Completes bool `json:"completes,omitempty"`
+	// Subscribes says that it serves [Subscribe] calls. If not, it should refuse them with [RPCMethodNotFound].
 	Subscribes bool `json:"subscribes,omitempty"`
 
 	// Notes are for the operator: what was repaired, withheld or left on an old build.
 	Notes []string `json:"notes,omitempty"`
 }
 
-// List returns a pointer to the list of one kind.
+// List returns the field that holds one kind, to read or to fill.
 func (c *Catalogue) List(kind Kind) *[]Item {
 	return [...]*[]Item{&c.Tools, &c.Prompts, &c.Resources, &c.Templates}[kind]
 }
@@ -57,7 +58,7 @@ type Item struct {
 	// Name is the source's name for it: the "name", "uri" or "uriTemplate" in JSON.
 	Name string `json:"name"`
 	// JSON is its whole MCP definition.
-	JSON json.RawMessage `json:"json"`
+	JSON json.RawMessage `json:"definition"`
 }
 
 // Settings are what any kind of source may be configured with.

@@ -80,16 +80,6 @@ func TestRPCErrorPassesUnchanged(t *testing.T) {
 	}
 }
 
-func TestBudget(t *testing.T) {
-	budget := tool.NewBudget(10)
-	if !budget.Take(6) || budget.Take(5) || !budget.Take(4) {
-		t.Fatal("the budget does not hold exactly 10 bytes")
-	}
-	if budget.Release(6); budget.Used() != 4 {
-		t.Errorf("%d bytes are used, want 4", budget.Used())
-	}
-}
-
 func TestTextSkipsWhatIsNotText(t *testing.T) {
 	for result, want := range map[string]string{
 		`{"content":[1,{"type":"text","text":""},[],{"type":"image"},{"type":"text","text":"a"},{"type":"text","text":2}]}`: "\na",

@@ -54,14 +54,14 @@ func (s *service) announce(open endpoints) {
 func (s *service) announceSources(ctx context.Context) {
 	waiting := map[string]bool{}
 	for _, source := range s.node.Status().Sources {
-		waiting[source.Name] = source.Node == "" && source.State != "disabled" || waiting[source.Name]
+		waiting[source.Name] = source.Node == "" && source.State != runtime.SourceDisabled || waiting[source.Name]
 	}
 	for {
 		changed, left := s.node.Changed(), false
 		for _, source := range s.node.Status().Sources {
 			switch {
 			case source.Node != "" || !waiting[source.Name]:
-			case source.State == "ready":
+			case source.State == runtime.SourceReady:
 				s.say("serving %s (%s): %s", source.Name, source.Kind, offerings(source))
 				delete(waiting, source.Name)
 			default:

@@ -36,11 +36,17 @@ func (a *app) lasting(ctx context.Context, serveFlags ...string) (*admin.Client,
 			return cfgErr
 		}
 		a.printWarnings(cfg)
+		if err := a.ensureDataDir(); err != nil {
+			return err
+		}
 		started, err = a.startBackground(ctx, cfg.DataDir, serveFlags)
 		return err
 	})
 	if client == nil {
-		client = started
+		return started, err
+	}
+	if len(serveFlags) > 0 && client.Info.Role == admin.Serving {
+		a.warnf("a node is already running, so %s has no effect", strings.Join(serveFlags, " "))
 	}
 	return client, err
 }

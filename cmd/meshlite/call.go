@@ -52,7 +52,7 @@ meshlite call --plugin notes.wasm --allow-state add text=hello`,
 			if err := f.plugin.check(cmd); err != nil {
 				return err
 			}
-			return a.call(cmd.Context(), args[0], args[1:], f)
+			return a.printFailure(a.call(cmd.Context(), args[0], args[1:], f), f.format.json && !f.detach)
 		},
 	}
 	flags := cmd.Flags()
@@ -66,6 +66,7 @@ meshlite call --plugin notes.wasm --allow-state add text=hello`,
 	f.format.addFlags(cmd)
 	f.plugin.addFlags(cmd)
 	cmd.MarkFlagsMutuallyExclusive("detach", "plugin")
+	cmd.MarkFlagsMutuallyExclusive("detach", "raw")
 	return cmd
 }
 
@@ -152,11 +153,15 @@ func withNearTool(ctx context.Context, client *admin.Client, name string, err er
 	return failure
 }
 
-// nearTool allows for a typing mistake, and for leaving out the source or the node.
+// nearTool allows for a typing mistake, and for leaving out the tool, the source or the node.
 func nearTool(name string, tools []runtime.Tool) string {
 	var addresses, tails []string
 	for _, t := range tools {
 		addresses, tails = append(addresses, t.Address), append(tails, path.Base(t.Address))
+	}
+	group := strings.TrimSuffix(name, "/")
+	if slices.ContainsFunc(addresses, func(address string) bool { return strings.HasPrefix(address, group+"/") }) {
+		return fmt.Sprintf("; 'meshlite tools %s/' lists those under that name", group)
 	}
 	if hint := suggest.Hint(name, addresses); hint != "" {
 		return hint

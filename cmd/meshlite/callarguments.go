@@ -20,6 +20,9 @@ func (a *app) readWords(ctx context.Context, typed []string) (arguments.Words, e
 	if _, unreadable := errors.AsType[*os.PathError](err); err != nil && !unreadable && ctx.Err() == nil {
 		err = usageError{err}
 	}
+	for _, path := range words.Guessed {
+		a.warnf("%s is not in UTF-8, and was read as Windows-1252", path)
+	}
 	return words, err
 }
 

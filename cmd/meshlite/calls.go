@@ -13,6 +13,9 @@ import (
 	"github.com/meshlite/meshlite/runtime"
 )
 
+// failedStatuses are what the journal calls the ways to fail, other than "cancelled".
+const failedStatuses = "failed tool_error rpc_error not_found invalid denied unavailable timeout too_large overloaded crashed protocol conflict"
+
 var callListing = listing[runtime.CallRecord]{
 	header: []string{"TIME", "CALLER", "ADDRESS", "STATUS", "TOOK", "SENT", "GOT", "TRIES", "ERROR"},
 	row: func(c runtime.CallRecord) []string {
@@ -33,8 +36,9 @@ func (a *app) callsCommand() *cobra.Command {
 	var since time.Duration
 	var follow, failed, asJSON bool
 	cmd := &cobra.Command{
-		Use:   "calls [PATTERN]",
-		Short: "Show the journal of calls",
+		Use:        "calls [PATTERN]",
+		SuggestFor: []string{"log", "logs", "journal"},
+		Short:      "Show the journal of calls",
 		Long: `Show the latest calls whose addresses fit a pattern, the oldest first. The name of a source
 or a node stands for all its tools. With --follow and --json, each call is one line.`,
 		Example:           "meshlite calls\nmeshlite calls 'fs/*' --failed --since 1h\nmeshlite calls --caller 'token:*' --follow",
@@ -63,7 +67,8 @@ or a node stands for all its tools. With --follow and --json, each call is one l
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&filter.Caller, "caller", "", "only the calls of identities that fit this `pattern`")
-	flags.StringVar(&filter.Status, "status", "", "only those with this `status`: ok, tool_error, rpc_error, or a code such as timeout")
+	addChoiceFlag(cmd, &filter.Status, "status", "only those with this `status`: ok, tool_error, rpc_error, or a code such as timeout",
+		strings.Fields("ok cancelled "+failedStatuses)...)
 	flags.BoolVar(&failed, "failed", false, "only those that did not succeed")
 	flags.Var(durationFlag{&since}, "since", "only those of the last so long")
 	flags.IntVarP(&filter.Limit, "limit", "n", 50, "how many to show")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -27,7 +28,12 @@ started or written, unless --start is given.`,
 		Example: "meshlite check\nmeshlite check --start ~/.cursor/mcp.json",
 		Args:    takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			a.configFlag = cmp.Or(strings.Join(args, ""), a.configFlag, defaultConfig)
+			if len(args) > 0 && a.configFlag != "" {
+				return usagef("give FILE or --config, and not both")
+			}
+			if a.configFlag = cmp.Or(withHome(strings.Join(args, "")), a.configPath()); a.configFlag == "" {
+				return fmt.Errorf("there is no %s; 'meshlite init' writes one", defaultConfig)
+			}
 			if err := a.check(strict); err != nil || !start {
 				return err
 			}
@@ -45,7 +51,7 @@ func (a *app) check(strict bool) error {
 		a.printWarnings(cfg)
 		return err
 	}
-	problems := []error{checkServing(cfg), new(ports).loadCertificate(cfg.TLS)}
+	problems := []error{checkServing(cfg), checkPort("listen", cfg.Listen), checkPort("monitorListen", cfg.MonitorListen), new(ports).loadCertificate(cfg.TLS)}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Servers)) {
 		if server := cfg.Servers[name]; !server.Disabled {
 			if err := server.Check(); err != nil {
@@ -56,8 +62,9 @@ func (a *app) check(strict bool) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Plugins)) {
 		if plugin := cfg.Plugins[name]; !plugin.Disabled {
-			problems = append(problems, plugin.Err)
-			if plugin.Err == nil && !strings.Contains(plugin.Path, "://") && !exists(plugin.Path) {
+			if err := plugin.Check(); err != nil {
+				problems = append(problems, fmt.Errorf("plugin %s: %w", name, err))
+			} else if !strings.Contains(plugin.Path, "://") && !exists(plugin.Path) {
 				cfg.Warnings = append(cfg.Warnings, fmt.Sprintf("plugin %s: there is nothing at the path %q", name, plugin.Path))
 			}
 		}
@@ -73,9 +80,21 @@ func (a *app) check(strict bool) error {
 	return nil
 }
 
+// checkPort finds what serve would learn only by trying to listen.
+func checkPort(key, address string) error {
+	_, port, err := net.SplitHostPort(hostPort(address))
+	if err != nil || strings.Contains(address, "/") {
+		return nil // checkServing reports it
+	}
+	if _, err := net.LookupPort("tcp", port); err != nil {
+		return fmt.Errorf("%s is %q, and its port must be a number up to 65535", key, address)
+	}
+	return nil
+}
+
 // serverDoubts are warnings and not errors, since the file may be meant for another machine.
 func serverDoubts(name string, server runtime.Server) []string {
-	if server.Command == "" || server.Err != nil || server.Env["PATH"] != "" {
+	if server.Command == "" || server.Check() != nil || server.Env["PATH"] != "" {
 		return nil
 	}
 	if _, err := exec.LookPath(server.Command); err != nil && !exists(filepath.Join(server.Cwd, server.Command)) {
@@ -101,6 +120,6 @@ func (a *app) checkStart(ctx context.Context) error {
 // unready returns the local sources that ought to be serving, and are not.
 func unready(status runtime.Status) []runtime.SourceStatus {
 	return slices.DeleteFunc(slices.Clone(status.Sources), func(s runtime.SourceStatus) bool {
-		return s.Node != "" || s.State == "ready" || s.State == "disabled"
+		return s.Node != "" || s.State == runtime.SourceReady || s.State == runtime.SourceDisabled
 	})
 }

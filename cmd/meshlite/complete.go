@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +38,7 @@ func offer(typed string, choices []string) ([]string, cobra.ShellCompDirective) 
 	var fitting []string
 	for _, choice := range choices {
 		word, description, _ := strings.Cut(choice, "\t")
-		if !strings.HasPrefix(word, typed) || word != terminal.OneLine(word) {
+		if !strings.HasPrefix(word, typed) || strings.ContainsFunc(word, specialToShells) {
 			continue
 		}
 		if strings.HasSuffix(word, "/") || strings.HasSuffix(word, "=") {
@@ -46,6 +47,12 @@ func offer(typed string, choices []string) ([]string, cobra.ShellCompDirective) 
 		fitting = append(fitting, strings.TrimSuffix(word+"\t"+terminal.Shorten(terminal.OneLine(description), 60), "\t"))
 	}
 	return fitting, directive
+}
+
+// specialToShells picks what a completion must not hold: a tool chose the word, and not
+// every shell quotes what it puts on the command line.
+func specialToShells(r rune) bool {
+	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_-./=:@+,", r)
 }
 
 // completeFrom completes a command's one argument from the list that an operation gives.

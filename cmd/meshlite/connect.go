@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/url"
 	"os"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshlite/meshlite/internal/admin"
 	"github.com/meshlite/meshlite/internal/suggest"
 	"github.com/meshlite/meshlite/runtime"
 )
@@ -31,13 +33,13 @@ func (a *app) connectCommand() *cobra.Command {
 		Example:   "meshlite connect claude-code > .mcp.json\nmeshlite connect cursor --http",
 		Args:      takes(1, 1),
 		ValidArgs: clientNames(),
-		RunE:      func(_ *cobra.Command, args []string) error { return a.connect(args[0], overHTTP) },
+		RunE:      func(cmd *cobra.Command, args []string) error { return a.connect(cmd.Context(), args[0], overHTTP) },
 	}
 	cmd.Flags().BoolVar(&overHTTP, "http", false, "connect to a running 'meshlite serve', in place of starting a bridge")
 	return cmd
 }
 
-func (a *app) connect(name string, overHTTP bool) error {
+func (a *app) connect(ctx context.Context, name string, overHTTP bool) error {
 	client, ok := findClient(name)
 	switch {
 	case !ok:
@@ -50,14 +52,30 @@ func (a *app) connect(name string, overHTTP bool) error {
 	if err != nil {
 		return err
 	}
-	entry := serverEntry{Type: "http", URL: endpoint(cfg)}
-	if !overHTTP {
-		if entry, err = a.bridgeEntry(cfg); err != nil {
-			return err
-		}
+	var entry serverEntry
+	if overHTTP {
+		entry = a.httpEntry(ctx, cfg)
+	} else if entry, err = a.bridgeEntry(cfg); err != nil {
+		return err
 	}
 	a.err.Printf("Add this to %s:\n", strings.Join(client.files(), " or "))
 	return a.out.JSON(map[string]map[string]serverEntry{client.key: {"meshlite": entry}})
+}
+
+// httpEntry asks the node if it is running, since flags may have given it another address.
+func (a *app) httpEntry(ctx context.Context, cfg runtime.ConfigFile) serverEntry {
+	entry := serverEntry{Type: "http", URL: endpoint(cfg)}
+	client, err := a.running(ctx)
+	if err != nil {
+		return entry
+	}
+	if base, ok := strings.CutSuffix(client.Info.URL, "/mcp"); ok && cfg.PublicURL == "" {
+		entry.URL = reachable(base) + "/mcp"
+	}
+	if tokens, _ := admin.Tokens.Do(ctx, client, admin.None{}); len(tokens) > 0 { // the advice is optional
+		a.warnf(`the node wants credentials; for a token, add "headers": {"Authorization": "Bearer TOKEN"}`)
+	}
+	return entry
 }
 
 func endpoint(cfg runtime.ConfigFile) string {

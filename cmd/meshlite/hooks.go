@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/meshlite/meshlite/plugins/oci"
@@ -13,10 +12,7 @@ import (
 // proxy, and the clients that are too large to link into every program.
 func addHooks(cfg *runtime.Config) {
 	cfg.Proxy = http.ProxyFromEnvironment
-	cfg.Store.Connect = etcd.Connect
-	maxSize, log := cfg.Limits.PluginModule, cfg.Logger
-	cfg.PullPlugin = func(ctx context.Context, reference, cacheDir string) ([]byte, error) {
-		client := oci.Client{CacheDir: cacheDir, MaxSize: maxSize, Credentials: oci.DockerCredentials, Log: log}
-		return client.Pull(ctx, reference)
-	}
+	cfg.Store.Driver = etcd.Driver()
+	registries := &oci.Client{MaxSize: cfg.Limits.PluginModule, Credentials: oci.DockerCredentials, Logger: cfg.Logger}
+	cfg.PullPlugin = registries.Pull
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/starter"
+	"github.com/meshlite/meshlite/internal/suggest"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -40,7 +41,7 @@ func (a *app) writeStarter(from []string, force bool) error {
 	if exists(path) && !force {
 		return fmt.Errorf("%s already exists; --force replaces it", path)
 	}
-	file := starter.File{DataDir: a.dataDirFlag}
+	file := starter.File{Dir: filepath.Dir(path), DataDir: a.dataDirFlag}
 	for _, origin := range from {
 		if err := a.mergeInto(&file, origin); err != nil {
 			return err
@@ -89,14 +90,17 @@ func (a *app) mergeInto(file *starter.File, origin string) error {
 // filesOf returns the files that one --from stands for.
 func filesOf(origin string) ([]string, error) {
 	var candidates []string
-	if client, ok := findClient(origin); ok {
+	switch client, isClient := findClient(origin); {
+	case isClient:
 		candidates = client.files()
-	} else if origin == "all" {
+	case origin == "all":
 		for _, client := range knownClients() {
 			candidates = append(candidates, client.files()...)
 		}
-	} else {
+	case exists(origin):
 		return []string{origin}, nil
+	default:
+		return nil, fmt.Errorf("--from %s is neither a client nor a file%s", origin, suggest.Hint(origin, clientNames()))
 	}
 	found := slices.DeleteFunc(slices.Clone(candidates), func(path string) bool { return !exists(path) })
 	if len(found) == 0 {

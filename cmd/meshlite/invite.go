@@ -17,7 +17,7 @@ mesh.export names.
 
 With --via, the link runs through a relay that both nodes are linked to, and that can
 neither read it nor call over it.`,
-		Example: "meshlite invite\nmeshlite invite --ttl 7d --uses 10\nmeshlite invite --via hub",
+		Example: "meshlite invite\nmeshlite invite --lifetime 7d --uses 10\nmeshlite invite --via hub",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if options.Uses < 1 {
@@ -36,7 +36,7 @@ neither read it nor call over it.`,
 			})
 		},
 	}
-	cmd.Flags().Var(durationFlag{&options.Lifetime}, "ttl", "how long the invite lasts (default 24h)")
+	cmd.Flags().Var(durationFlag{&options.Lifetime}, "lifetime", "how long the invite lasts (default 24h)")
 	cmd.Flags().IntVar(&options.Uses, "uses", 1, "how many nodes may join with it")
 	cmd.Flags().StringVar(&options.Via, "via", "", "make a private link through this relay `node`")
 	_ = cmd.RegisterFlagCompletionFunc("via", a.completePeers)

@@ -29,6 +29,9 @@ Give - to read the invite from stdin, which keeps it out of the shell's history.
 				data, _ = configfile.ToUTF8(data)
 				invite = string(data)
 			}
+			if err := a.ensureDataDir(); err != nil {
+				return err
+			}
 			peer, err := do(cmd.Context(), a, admin.Join, strings.TrimSpace(invite))
 			if err == nil {
 				a.err.Printf("Joined %s.\n", peer.Name)

@@ -35,7 +35,7 @@ func (s *service) listen() (e endpoints, err error) {
 			return e, err
 		}
 		if uiBase, err = s.ports.open(hostPort(cfg.Listen), routes, s.log); err != nil {
-			return e, err
+			return e, fmt.Errorf(`%w; choose another address with --listen or "listen"`, err)
 		}
 		e.mcp = uiBase + "/mcp"
 		if public, err := url.Parse(cfg.PublicURL); err == nil && public.Host != "" {
@@ -44,7 +44,7 @@ func (s *service) listen() (e endpoints, err error) {
 	}
 	if cfg.MonitorListen != "" {
 		if e.monitor, err = s.ports.open(hostPort(cfg.MonitorListen), monitorRoutes, s.log); err != nil {
-			return e, err
+			return e, fmt.Errorf(`%w; choose another address with --monitor-listen or "monitorListen"`, err)
 		}
 		uiBase = e.monitor
 	}
@@ -73,6 +73,7 @@ func checkServing(cfg runtime.ConfigFile) error {
 
 // hostPort takes a bare port to be on loopback.
 func hostPort(address string) string {
+	address = strings.TrimSpace(address)
 	if _, err := strconv.ParseUint(address, 10, 16); err == nil {
 		return "127.0.0.1:" + address
 	}

@@ -6,16 +6,22 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/meshlite/meshlite/runtime"
 )
 
+var (
+	logFormats = []string{"text", "json"}
+	logLevels  = []string{"debug", "info", "warn", "error"}
+)
+
 func checkLog(settings runtime.Log) error {
-	if !slices.Contains([]string{"", "text", "json"}, settings.Format) {
+	if settings.Format != "" && !slices.Contains(logFormats, settings.Format) {
 		return fmt.Errorf(`the log format must be "text" or "json", not %q`, settings.Format)
 	}
-	if settings.Level != "" && new(slog.Level).UnmarshalText([]byte(settings.Level)) != nil {
+	if settings.Level != "" && !slices.Contains(logLevels, strings.ToLower(settings.Level)) {
 		return fmt.Errorf(`the log level must be "debug", "info", "warn" or "error", not %q`, settings.Level)
 	}
 	return nil

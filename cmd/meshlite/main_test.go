@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -35,7 +36,7 @@ func TestScripts(t *testing.T) {
 			}
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "await": await, "keep": keep},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "await": await, "keep": keep, "members": members},
 	})
 }
 
@@ -49,6 +50,25 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 // keep NAME sets a variable to the last command's output.
 func keep(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Setenv(args[0], strings.TrimSpace(ts.ReadFile("stdout")))
+}
+
+// members KEY NAME... checks that the last command's JSON, or its member KEY unless that
+// is ".", is an object with those names, or a list that starts with one.
+func members(ts *testscript.TestScript, _ bool, args []string) {
+	var value any
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &value))
+	if object, ok := value.(map[string]any); ok && args[0] != "." {
+		value = object[args[0]]
+	}
+	if list, ok := value.([]any); ok && len(list) > 0 {
+		value = list[0]
+	}
+	object, _ := value.(map[string]any)
+	for _, name := range args[1:] {
+		if _, ok := object[name]; !ok {
+			ts.Fatalf("there is no %q in %v", name, value)
+		}
+	}
 }
 
 // await waits for a condition:
@@ -68,12 +88,12 @@ func await(ts *testscript.TestScript, _ bool, args []string) {
 			return err == nil
 		},
 		"no-node": func() bool {
-			_, err := store.Check(store.Path(dataDir))
+			_, err := store.Check(context.Background(), store.Path(dataDir))
 			return !errors.Is(err, store.ErrInUse)
 		},
 		"file": func() bool { return exists(ts.MkAbs(args[1])) },
 		"stdout": func() bool {
-			return ts.Exec(args[2], args[3:]...) == nil && regexp.MustCompile(args[1]).MatchString(ts.ReadFile("stdout"))
+			return ts.Exec(args[2], args[3:]...) == nil && regexp.MustCompile("(?m)"+args[1]).MatchString(ts.ReadFile("stdout"))
 		},
 	}[args[0]]
 	for deadline := time.Now().Add(testkit.Patience); !done(); time.Sleep(20 * time.Millisecond) {
@@ -119,5 +139,12 @@ func TestManualNamesEachCommand(t *testing.T) {
 		if !strings.Contains(string(manual), "`"+cmd.Name()) {
 			t.Errorf("docs/cli.md does not mention %s", cmd.Name())
 		}
+	}
+}
+
+func TestCompletionOffersNothingThatAShellWouldActOn(t *testing.T) {
+	got, _ := offer("", []string{"a/$(id)", "a/`id`", "m=x;id", "m=x y", "a/\x1b", "a/b-c_d.é\tkept", "m=+1,2"})
+	if want := "a/b-c_d.é\tkept|m=+1,2"; strings.Join(got, "|") != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -20,7 +21,7 @@ var peerListing = listing[runtime.Peer]{
 		if p.Private {
 			route = "private, via " + p.Via
 		}
-		return []string{p.Name, p.Key, p.State, route, brief(p.RTT), strconv.Itoa(p.Tools), p.LastError}
+		return []string{p.Name, p.Key, string(p.State), route, brief(p.RTT), strconv.Itoa(p.Tools), p.LastError}
 	},
 	none: "There are no peers; 'meshlite invite' makes an invite for one.",
 }
@@ -28,7 +29,12 @@ var peerListing = listing[runtime.Peer]{
 func (a *app) peersCommand() *cobra.Command {
 	cmd := a.peersListCommand("peers", "List the other nodes, or remove one")
 	cmd.Example = "meshlite peers\nmeshlite peers remove laptop"
-	cmd.AddCommand(a.peersListCommand("list", "List the other nodes"), &cobra.Command{
+	cmd.AddCommand(a.peersListCommand("list", "List the other nodes"), a.peersRemoveCommand())
+	return cmd
+}
+
+func (a *app) peersRemoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
 		Use:               "remove NAME",
 		Short:             "End a peer's link at once and for good",
 		Long:              "End the link to a peer, given by its name or its key. It needs a new invite to come back.",
@@ -42,6 +48,9 @@ func (a *app) peersCommand() *cobra.Command {
 			}
 			return err
 		},
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; put -- before a key that starts with a dash", err)
 	})
 	return cmd
 }

@@ -27,7 +27,7 @@ type ports struct {
 func (p *ports) open(address string, handler http.Handler, log *slog.Logger) (string, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return "", fmt.Errorf("%w; choose another address", err)
+		return "", err
 	}
 	// There is no timeout on a whole request: the handlers set their own, and streams have none.
 	server := &http.Server{

@@ -1,9 +1,14 @@
 package main
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/meshlite/meshlite/internal/admin"
+	"github.com/meshlite/meshlite/internal/suggest"
+	"github.com/meshlite/meshlite/tool"
 )
 
 func (a *app) restartCommand() *cobra.Command {
@@ -19,7 +24,12 @@ func (a *app) restartCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if _, err := admin.Restart.Do(cmd.Context(), client, args[0]); err != nil {
+			_, err = admin.Restart.Do(cmd.Context(), client, args[0])
+			if failure, ok := errors.AsType[*tool.Error](err); ok && failure.Code == tool.NotFound {
+				others := slices.DeleteFunc(a.configuredSources(), func(name string) bool { return name == args[0] })
+				failure.Message += suggest.Hint(args[0], others)
+			}
+			if err != nil {
 				return err
 			}
 			a.err.Printf("%s is ready.\n", args[0])

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/terminal"
+	"github.com/meshlite/meshlite/tool"
 )
 
 // A resultFormat is how a command prints a tool's result.
@@ -61,6 +63,28 @@ func (a *app) printResult(result json.RawMessage, format resultFormat) error {
 	if err == nil && body.IsError {
 		return errReported
 	}
+	return err
+}
+
+// printFailure returns err. With asJSON, it first prints a failure of the mesh as the result
+// that an MCP client would get, so that a script can read the code and the outcome.
+func (a *app) printFailure(err error, asJSON bool) error {
+	failure, ok := errors.AsType[*tool.Error](err)
+	if !ok || !asJSON {
+		return err
+	}
+	details := struct {
+		Code       tool.Code    `json:"code"`
+		Source     string       `json:"source"`
+		Outcome    tool.Outcome `json:"outcome"`
+		Node       string       `json:"node,omitempty"`
+		RetryAfter int64        `json:"retryAfterMs,omitempty"`
+	}{failure.Code, failure.Source, failure.Outcome, failure.Node, failure.RetryAfter.Milliseconds()}
+	_ = a.out.JSON(map[string]any{ // the failure matters more than one to print it
+		"content": []map[string]string{{"type": "text", "text": failure.Error()}},
+		"isError": true,
+		"_meta":   map[string]any{"meshlite/error": details},
+	})
 	return err
 }
 

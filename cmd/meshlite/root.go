@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,7 @@ func (a *app) rootCommand() *cobra.Command {
 A command acts on the node that runs on the data folder. If there is none, it starts
 what it needs for the moment.`,
 		Example:       "meshlite init\nmeshlite serve\nmeshlite call notes/add text=hello",
-		Version:       version(),
+		Version:       versionLine(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -33,6 +34,8 @@ what it needs for the moment.`,
 	flags.StringVarP(&a.configFlag, "config", "c", "", "configuration `file` (default ./"+defaultConfig+", if there is one)")
 	flags.StringVar(&a.dataDirFlag, "data-dir", "", "data `folder` (default: the file's dataDir, or "+stateFolder+"/NAME beside it)")
 	_ = root.MarkPersistentFlagDirname("data-dir")
+	root.Flags().Bool("version", false, "print the version") // cobra's own would take -v, which is --verbose
+	root.SetVersionTemplate("{{.Version}}\n")
 
 	addGroup(root, "Setting up",
 		a.initCommand(),
@@ -62,8 +65,40 @@ what it needs for the moment.`,
 		a.loginCommand(),
 	)
 	root.AddCommand(a.versionCommand())
+	root.SetHelpCommand(helpCommand())
+	addCompletion(root)
 	finish(root)
 	return root
+}
+
+// addCompletion adds cobra's command now, so that it gets the manners of the others.
+func addCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.Example = "source <(meshlite completion bash)"
+	for _, shell := range completion.Commands() {
+		shell.Example = shell.CommandPath()
+	}
+}
+
+// helpCommand, unlike cobra's, fails for a command that does not exist.
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "help [COMMAND]",
+		Short: "Show a command's flags and examples",
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			parent, _, _ := cmd.Root().Find(args)
+			return offer(typed, commandNames(parent))
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topic, rest, _ := cmd.Root().Find(args) // it fails only for a root with no Args
+			if err := noSuchCommand(topic, rest); err != nil {
+				return usageError{err}
+			}
+			topic.InitDefaultHelpFlag()
+			return topic.Help()
+		},
+	}
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
@@ -97,11 +132,22 @@ func noSuchCommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	var names []string
+	hint := suggest.Hint(args[0], commandNames(cmd))
 	for _, child := range cmd.Commands() {
-		names = append(names, child.Name())
+		if slices.Contains(child.SuggestFor, args[0]) {
+			hint = suggest.Offer(child.Name())
+		}
 	}
-	return fmt.Errorf("unknown command %q%s", args[0], suggest.Hint(args[0], names))
+	return fmt.Errorf("unknown command %q%s", args[0], hint)
+}
+
+func commandNames(parent *cobra.Command) (names []string) {
+	for _, child := range parent.Commands() {
+		if !child.Hidden {
+			names = append(names, child.Name())
+		}
+	}
+	return names
 }
 
 // takes checks the count of a command's arguments, and shows its usage line if that is

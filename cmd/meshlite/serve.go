@@ -36,8 +36,9 @@ func (a *app) serveCommand() *cobra.Command {
 	var stdio bool
 	var editor runtime.StreamOptions
 	cmd := &cobra.Command{
-		Use:   "serve",
-		Short: "Run a node",
+		Use:        "serve",
+		SuggestFor: []string{"start", "run", "up"},
+		Short:      "Run a node",
 		Long: `Run a node, and serve its tools over HTTP.
 
 It reloads the configuration when the file changes, and on SIGHUP. On SIGINT or SIGTERM
@@ -48,7 +49,7 @@ node, it starts one in the background, which exits after its last client.`,
 		Example: "meshlite serve\nmeshlite serve --config team.json --listen 127.0.0.1:8080\nmeshlite serve --stdio",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := checkLog(f.log); err != nil {
+			if err := checkServing(runtime.ConfigFile{Listen: f.listen, MonitorListen: f.monitorListen}); err != nil {
 				return usageError{err}
 			}
 			if stdio {
@@ -64,12 +65,12 @@ node, it starts one in the background, which exits after its last client.`,
 	flags.StringVar(&f.listen, "listen", "", "`host:port` of the MCP endpoint (default "+defaultListen+")")
 	flags.StringVar(&f.monitorListen, "monitor-listen", "", "`host:port` for /healthz, /readyz, /metrics and /ui (default: beside the MCP endpoint)")
 	flags.BoolVar(&stdio, "stdio", false, "speak MCP on stdin and stdout")
-	flags.StringVar((*string)(&editor.Identity), "as", "", "with --stdio, judge the calls as this `identity` (default local)")
-	flags.StringVar(&editor.Expose, "expose", "", "with --stdio, show the editor all tools or a search: `all|search`")
+	flags.Var(identityFlag{&editor.Identity}, "as", "with --stdio, judge the calls as this `identity` (default local)")
+	addChoiceFlag(cmd, &editor.Expose, "expose", "with --stdio, show the editor all tools or a search: `all|search`", "all", "search")
 	flags.StringVar(&f.tls.Cert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
 	flags.StringVar(&f.tls.Key, "tls-key", "", "PEM `file` of the certificate's key")
-	flags.StringVar(&f.log.Format, "log-format", "", "`format` of the log: text (the default) or json")
-	flags.StringVar(&f.log.Level, "log-level", "", "least `level` logged: debug, info (the default), warn or error")
+	addChoiceFlag(cmd, &f.log.Format, "log-format", "`format` of the log: text (the default) or json", logFormats...)
+	addChoiceFlag(cmd, &f.log.Level, "log-level", "least `level` logged: debug, info (the default), warn or error", logLevels...)
 	flags.BoolVar(&f.background, backgroundFlag, false, "exit after the last client")
 	_ = flags.MarkHidden(backgroundFlag)
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/meshlite/meshlite/internal/admin"
 	"github.com/meshlite/meshlite/runtime"
@@ -67,6 +68,7 @@ func (s *service) run(ctx context.Context, watch *configWatch) error {
 func (s *service) readConfig() (runtime.ConfigFile, error) {
 	cfg, err := s.app.readConfig()
 	s.flags.apply(&cfg)
+	disableOwnEndpoint(&cfg)
 	if err == nil {
 		err = checkServing(cfg)
 	}
@@ -89,17 +91,29 @@ func (s *service) start(ctx context.Context) (err error) {
 	addHooks(&s.cfg.Config) // again, so that they log
 	s.warnAbout(s.cfg)
 
-	other, err := s.app.reach(ctx, s.cfg.DataDir, passing, func() (err error) {
-		s.node, err = startNode(ctx, s.cfg.Config, s.log)
-		return err
-	})
-	switch {
-	case other == nil:
-		return err
-	case other.Info.Role == admin.Background:
-		return fmt.Errorf("%s is in use by a background node (pid %d), which stops after its last editor or task", s.cfg.DataDir, other.Info.PID)
-	default:
-		return fmt.Errorf("%s is in use by a node that is already running (pid %d)", s.cfg.DataDir, other.Info.PID)
+	return s.takeDataDir(ctx)
+}
+
+// takeDataDir starts the node, unless another is there to stay.
+func (s *service) takeDataDir(ctx context.Context) error {
+	for waited := s.flags.background; ; waited = true {
+		other, err := s.app.reach(ctx, s.cfg.DataDir, passing, func() (err error) {
+			s.node, err = startNode(ctx, s.cfg.Config, s.log)
+			return err
+		})
+		switch {
+		case other == nil:
+			return err
+		case other.Info.Role != admin.Background:
+			return fmt.Errorf("%s is in use by a node that is already running (pid %d)", s.cfg.DataDir, other.Info.PID)
+		case waited:
+			return fmt.Errorf(`%s is in use by a background node (pid %d), which stops after its last editor or task; `+
+				`close the editors first, or set "listen" so that such a node serves HTTP too`, s.cfg.DataDir, other.Info.PID)
+		}
+		// Its last editor may have just gone. Looking at it meanwhile would keep it alive.
+		if err := sleep(ctx, lingerTime+time.Second); err != nil {
+			return err
+		}
 	}
 }
 
@@ -131,7 +145,7 @@ func (s *service) stop() error {
 	if running := s.node.Status().InFlight; running > 0 {
 		s.log.Info("finishing the running calls; interrupt again to stop at once", "calls", running)
 	}
-	drain, cancel := context.WithTimeout(s.app.hurry, s.cfg.Limits.WithDefaults().DrainTime)
+	drain, cancel := context.WithTimeout(s.app.hurry, s.cfg.Limits.WithDefaults().DrainTimeout)
 	defer cancel()
 	err := s.node.Shutdown(drain)
 	s.ports.close()

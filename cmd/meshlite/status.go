@@ -23,6 +23,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status [SOURCE]",
 		Short: "Show each source's state and last error",
 		Long: `Show each source's state and last error. Given a source, also show the end of its stderr.
+The name of a peer stands for its sources.
 
 With no node running, the sources are started to see how they fare.`,
 		Example:           "meshlite status\nmeshlite status fs",
@@ -46,22 +47,44 @@ func (a *app) status(ctx context.Context, client *admin.Client, only string, asJ
 	}
 	if only != "" {
 		names := sourceNames(status)
-		i := slices.Index(names, only)
-		if i < 0 {
+		status.Sources = slices.DeleteFunc(status.Sources, func(s runtime.SourceStatus) bool { return sourceName(s) != only && s.Node != only })
+		if len(status.Sources) == 0 {
 			return fmt.Errorf("there is no source %q%s", only, suggest.Hint(only, names))
 		}
-		status.Sources = status.Sources[i : i+1]
 	}
 	if asJSON {
-		return a.out.JSON(struct {
-			runtime.Status
-			Running bool       `json:"running"`
-			Process admin.Info `json:"process"`
-		}{status, !momentary(client.Info), client.Info})
+		return a.out.JSON(newStatusReport(status, client.Info))
 	}
 	a.out.Labelled(terminal.Bold, status.Name+":", headline(status, client.Info))
 	a.printSources(status.Sources, only != "")
 	return nil
+}
+
+// settledStatus returns the node's status. A command's own node is first given time to start.
+func (a *app) settledStatus(ctx context.Context, client *admin.Client) (runtime.Status, error) {
+	defer a.busy("Starting the sources…")()
+	return admin.Status.Do(ctx, client, momentary(client.Info))
+}
+
+// A statusReport is what --json prints. It is kept compatible, as the admin socket's types are not.
+type statusReport struct {
+	runtime.Status
+	Running bool           `json:"running"`
+	Process *processReport `json:"process,omitempty"`
+}
+
+type processReport struct {
+	PID        int    `json:"pid"`
+	Version    string `json:"version"`
+	URL        string `json:"url,omitempty"`
+	Background bool   `json:"background"`
+}
+
+func newStatusReport(status runtime.Status, info admin.Info) statusReport {
+	if momentary(info) {
+		return statusReport{Status: status}
+	}
+	return statusReport{status, true, &processReport{info.PID, info.Version, info.URL, info.Role == admin.Background}}
 }
 
 func headline(status runtime.Status, info admin.Info) string {
@@ -69,6 +92,9 @@ func headline(status runtime.Status, info admin.Info) string {
 		return "no node is running, so the sources were started for this command"
 	}
 	parts := []string{fmt.Sprintf("pid %d, up %v", info.PID, time.Since(status.Started).Round(time.Second))}
+	if info.Version != version() {
+		parts = append(parts, "still running meshlite "+info.Version)
+	}
 	if info.URL != "" {
 		parts = append(parts, info.URL)
 	}
@@ -97,7 +123,7 @@ func (a *app) printSources(sources []runtime.SourceStatus, withStderr bool) {
 	_ = listing[runtime.SourceStatus]{
 		header: []string{"SOURCE", "KIND", "STATE", "TOOLS", "CALLS", "RESTARTS", "SINCE"},
 		row: func(s runtime.SourceStatus) []string {
-			return []string{sourceName(s), s.Kind, s.State, strconv.Itoa(s.Tools), strconv.Itoa(s.InFlight), strconv.Itoa(s.Restarts), moment(s.Since)}
+			return []string{sourceName(s), s.Kind, string(s.State), strconv.Itoa(s.Tools), strconv.Itoa(s.InFlight), strconv.Itoa(s.Restarts), moment(s.Since)}
 		},
 		none: "There are no sources.",
 	}.print(a, sources, false)

@@ -101,9 +101,9 @@ Ctrl-C stops the waiting, and not the task.`,
 			task, err := a.waitFor(ctx, args[0])
 			switch {
 			case err != nil:
-				return err
+				return a.printFailure(err, format.json)
 			case task.Error != nil:
-				return task.Error
+				return a.printFailure(task.Error, format.json)
 			case task.RPCError != nil:
 				return task.RPCError
 			case task.Status != runtime.TaskCompleted:

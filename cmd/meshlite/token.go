@@ -39,9 +39,12 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 		Short: "Print a new token",
 		Long: `Print a new bearer token for the identity token:NAME. Only its hash is kept, so it cannot
 be shown again. Once a token has existed, /mcp always needs credentials.`,
-		Example: "meshlite token create ci --allow 'fs/read_*' --allow 'notes/*' --ttl 90d",
+		Example: "meshlite token create ci --allow 'fs/read_*' --allow 'notes/*' --lifetime 90d",
 		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := a.ensureDataDir(); err != nil {
+				return err
+			}
 			secret, err := do(cmd.Context(), a, admin.CreateToken, admin.TokenRequest{Name: args[0], Options: options})
 			if err != nil {
 				return err
@@ -54,7 +57,7 @@ be shown again. Once a token has existed, /mcp always needs credentials.`,
 		},
 	}
 	cmd.Flags().StringSliceVar(&options.Allow, "allow", nil, "let it use the addresses that fit this `pattern`; ** is everything (repeatable)")
-	cmd.Flags().Var(durationFlag{&options.Lifetime}, "ttl", "how long it lasts (default: until it is revoked)")
+	cmd.Flags().Var(durationFlag{&options.Lifetime}, "lifetime", "how long it lasts (default: until it is revoked)")
 	return cmd
 }
 

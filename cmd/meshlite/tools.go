@@ -25,8 +25,9 @@ type toolsFlags struct {
 func (a *app) toolsCommand() *cobra.Command {
 	var f toolsFlags
 	cmd := &cobra.Command{
-		Use:   "tools [PATTERN]",
-		Short: "List the tools, or describe one",
+		Use:        "tools [PATTERN]",
+		SuggestFor: []string{"list", "ls", "search"},
+		Short:      "List the tools, or describe one",
 		Long: `List the tools whose addresses fit a pattern, in which * matches within one part and
 ** across parts. The name of a source or a node lists its tools, and the address of one
 tool describes its arguments.`,
@@ -35,6 +36,12 @@ tool describes its arguments.`,
 		ValidArgsFunction: a.completeAddress,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, pattern := cmd.Context(), strings.Join(args, "")
+			switch selects := cmd.Flags().Changed("tag") || cmd.Flags().Changed("version"); {
+			case f.explain.Name == "" && selects:
+				return usagef("--tag and --version need --explain")
+			case f.explain.Name != "" && pattern != "":
+				return usagef("give a pattern or --explain, and not both")
+			}
 			return a.withNode(ctx, onlySource(cmp.Or(f.explain.Name, pattern)), func(client *admin.Client) error {
 				if f.explain.Name != "" {
 					return a.explain(ctx, client, f)
@@ -45,7 +52,7 @@ tool describes its arguments.`,
 	}
 	cmd.Flags().StringVar(&f.explain.Name, "explain", "", "show which source would serve this `address`, and why")
 	cmd.Flags().StringVar(&f.list.Search, "search", "", "list the tools that best fit these `words`, the best first")
-	cmd.Flags().StringVar((*string)(&f.list.As), "as", "", "list what this `identity` may use, such as token:ci or local")
+	cmd.Flags().Var(identityFlag{&f.list.As}, "as", "list what this `identity` may use, such as token:ci or local")
 	selectorFlags(cmd, &f.explain.Select)
 	jsonFlag(cmd, &f.json)
 	cmd.MarkFlagsMutuallyExclusive("explain", "as")
@@ -84,7 +91,7 @@ func (a *app) listTools(ctx context.Context, client *admin.Client, pattern strin
 	}
 	if status, err := admin.Status.Do(ctx, client, false); err == nil {
 		for _, source := range unready(status) {
-			a.warnf("%s is not ready: %s", source.Name, terminal.OneLine(cmp.Or(source.Error, source.State)))
+			a.warnf("%s is not ready: %s", source.Name, terminal.OneLine(cmp.Or(source.Error, string(source.State))))
 		}
 	}
 	fitting := slices.DeleteFunc(slices.Clone(all), func(t runtime.Tool) bool {
@@ -93,7 +100,13 @@ func (a *app) listTools(ctx context.Context, client *admin.Client, pattern strin
 	if len(fitting) == 0 && pattern != "" {
 		return tool.Errorf(tool.NotFound, tool.NotRun, "no tool fits %q%s", pattern, nearTool(pattern, all))
 	}
-	return toolListing.print(a, fitting, f.json)
+	list := toolListing
+	if f.list.Search != "" {
+		list.none = "No tool fits those words."
+	} else if f.list.As != "" {
+		list.none = "There are no tools that " + string(f.list.As) + " may use."
+	}
+	return list.print(a, fitting, f.json)
 }
 
 // findTool takes an address or an MCP name.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	goruntime "runtime"
 	"runtime/debug"
 
@@ -20,14 +21,16 @@ func version() string {
 	return "(devel)"
 }
 
+func versionLine() string {
+	return fmt.Sprintf("meshlite %s (%s, %s/%s)", version(), goruntime.Version(), goruntime.GOOS, goruntime.GOARCH)
+}
+
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version",
 		Example: "meshlite version",
 		Args:    takes(0, 0),
-		Run: func(*cobra.Command, []string) {
-			a.out.Printf("meshlite %s (%s, %s/%s)\n", version(), goruntime.Version(), goruntime.GOOS, goruntime.GOARCH)
-		},
+		Run:     func(*cobra.Command, []string) { a.out.Line(versionLine()) },
 	}
 }

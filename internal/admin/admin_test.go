@@ -65,8 +65,32 @@ func TestErrorsKeepTheirTypes(t *testing.T) {
 	if _, err := Call.Do(t.Context(), client, CallRequest{Name: "t/u"}); tool.CodeOf(err) != tool.NotFound {
 		t.Errorf("an unknown tool gave %#v", err)
 	}
-	if _, err := (Op[None, None]{name: "newer"}).Do(t.Context(), client, None{}); err == nil || !strings.Contains(err.Error(), "(meshlite v0) has no operation") {
-		t.Errorf("an unknown operation gave %v", err)
+}
+
+// After an upgrade, a new command meets the old node until that is restarted.
+func TestNewerCommandIsServedOrToldWhyNot(t *testing.T) {
+	client, _ := serve(t, t.TempDir(), echo)
+	type newer struct {
+		Name    string         `json:"name,omitempty"`
+		Options map[string]int `json:"options,omitempty"`
+	}
+	create := Op[newer, string]{name: CreateToken.name}
+	if _, err := create.Do(t.Context(), client, newer{Name: "a"}); err != nil {
+		t.Errorf("a request that uses nothing new gave %v", err)
+	}
+
+	refusals := map[string]error{}
+	_, refusals["operation"] = Op[None, None]{name: "newer"}.Do(t.Context(), client, None{})
+	_, refusals["option"] = create.Do(t.Context(), client, newer{Name: "b", Options: map[string]int{"mostCalls": 1}})
+	_, refusals["bridge option"] = Op[newer, None]{name: bridgeName}.Do(t.Context(), client, newer{Name: "b"})
+	_, refusals["reply"] = Op[None, int]{name: Tokens.name}.Do(t.Context(), client, None{})
+	for what, err := range refusals {
+		if err == nil || !strings.Contains(err.Error(), "(meshlite v0)") || !strings.Contains(err.Error(), "restart it") {
+			t.Errorf("a newer %s gave %v", what, err)
+		}
+	}
+	if tokens, err := Tokens.Do(t.Context(), client, None{}); err != nil || len(tokens) != 1 {
+		t.Errorf("a token was made without its option: %v, %v", tokens, err)
 	}
 }
 

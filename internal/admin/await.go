@@ -18,7 +18,7 @@ func (s *session) awaitStart(ctx context.Context, name string) error {
 		if i >= 0 {
 			sources = sources[i : i+1]
 		}
-		if !slices.ContainsFunc(sources, func(source runtime.SourceStatus) bool { return source.State == "starting" }) {
+		if !slices.ContainsFunc(sources, func(source runtime.SourceStatus) bool { return source.State == runtime.SourceStarting }) {
 			if i < 0 {
 				s.node.Tools(ctx)
 			}

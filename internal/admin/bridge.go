@@ -21,7 +21,7 @@ const (
 
 func (s *Server) bridge(l *link, body json.RawMessage) {
 	var options runtime.StreamOptions
-	err := json.Unmarshal(body, &options)
+	err := s.readRequest(body, &options)
 	if l.write(replyFrame(0, nil, err)) != nil || err != nil {
 		return
 	}

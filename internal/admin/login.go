@@ -11,7 +11,7 @@ type LoginStep struct {
 
 // Login begins a login, and gives the URL for the user to open.
 var Login = define("login", func(ctx context.Context, s *session, step LoginStep) (string, error) {
-	return s.node.Login(ctx, step.Source, step.URL)
+	return s.node.StartLogin(ctx, step.Source, step.URL)
 })
 
 // FinishLogin ends a login, and stores its tokens.

@@ -20,7 +20,7 @@ var Join = define("join", func(ctx context.Context, s *session, invite string) (
 // Peers lists the other nodes.
 var Peers = define("peers", func(ctx context.Context, s *session, _ None) ([]runtime.Peer, error) {
 	s.awaitLinks(ctx)
-	return s.node.Peers(ctx)
+	return s.node.Peers(), nil
 })
 
 // RemovePeer removes the peer with a name or key.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -36,10 +37,29 @@ func (op Op[In, Out]) Do(ctx context.Context, c *Client, in In) (Out, error) {
 func (op Op[In, Out]) Stream(ctx context.Context, c *Client, in In, listener Listener) (Out, error) {
 	var out Out
 	body, err := c.do(ctx, op.name, in, listener)
-	if err == nil {
-		err = json.Unmarshal(body, &out)
+	if err != nil {
+		return out, err
 	}
-	return out, err
+	if err := json.Unmarshal(body, &out); err != nil {
+		return out, c.Info.mismatch(err)
+	}
+	return out, nil
+}
+
+// readRequest refuses a field that it does not know. That comes from a newer command, and
+// may be a limit which must not be dropped. So a new field of a request needs omitzero.
+func (s *Server) readRequest(body json.RawMessage, request any) error {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(request); err != nil {
+		return s.info.mismatch(err)
+	}
+	return nil
+}
+
+// mismatch is the error for a node and a command of different releases that cannot work together.
+func (info Info) mismatch(cause error) error {
+	return fmt.Errorf("the running node (meshlite %s) and this command are of different releases (%w); restart it, or use its own program", info.Version, cause)
 }
 
 // A handler is an [Op] with its types hidden, as the server sees it.
@@ -52,8 +72,8 @@ func (op Op[In, Out]) named(name string) bool { return op.name == name }
 
 func (op Op[In, Out]) handle(ctx context.Context, s *session, body json.RawMessage) (json.RawMessage, error) {
 	var in In
-	if err := json.Unmarshal(body, &in); err != nil {
-		return nil, fmt.Errorf("read the request for %s: %w", op.name, err)
+	if err := s.readRequest(body, &in); err != nil {
+		return nil, err
 	}
 	out, err := op.run(ctx, s, in)
 	if err != nil {

@@ -146,7 +146,7 @@ func (s *Server) serve(conn net.Conn) {
 		all := operations()
 		i := slices.IndexFunc(all, func(h handler) bool { return h.named(first.Name) })
 		if i < 0 {
-			return nil, fmt.Errorf("the running node (meshlite %s) has no operation %q; restart it", s.info.Version, first.Name)
+			return nil, s.info.mismatch(fmt.Errorf("unknown operation %q", first.Name))
 		}
 		return all[i].handle(ctx, &session{e, s}, first.Body)
 	})

@@ -132,6 +132,8 @@ func TestMistakesHaveAPlaceAndACause(t *testing.T) {
 		`{"sources": {"a": {"concurrency": 1.5}}}`:           `sources.a.concurrency must be a whole number`,
 		`{"sources": {"a": {"url": "x", "serverUrl": "y"}}}`: `sources.a.url and "serverUrl" mean the same`,
 		`{"rules": [{"alow": []}]}`:                          `c.json:1:13: unknown key "alow" in rules[0]; did you mean "allow"?`,
+		`{"Rules": []}`:                                      `c.json:1:2: unknown key "Rules"; did you mean "rules"?`,
+		`{"sources": {"a": {"memory": "1.000"}}}`:            `sources.a.memory must be a size`,
 		`{"name": "${T}"}`:                                   `c.json:1:10: name: the environment variable T is not set`,
 	} {
 		_, _, err := read(t, text)
@@ -193,6 +195,17 @@ func TestEveryKindOfFieldIsExpanded(t *testing.T) {
 	}
 	if err != nil || !reflect.DeepEqual(got.Sources["a"], want) || got.Dir != filepath.Join(file.Dir, "2", "x") {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestDays(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"7d": 168 * time.Hour, "1.5d": 36 * time.Hour, "1d 12h": 36 * time.Hour, "1d1s": 24*time.Hour + time.Second,
+		"d": 0, "1d12": 0, "1h1d": 0, "1d-1h": 0, "1d1d": 0, "200000d": 0, "100000d1000000h": 0,
+	} {
+		if got, err := ParseDuration(text); got != want || (err != nil) != (want == 0) {
+			t.Errorf("%s: got %v, %v; want %v", text, got, err, want)
+		}
 	}
 }
 

@@ -32,7 +32,7 @@ type place struct {
 	name         string // such as mcpServers.fs.args[0]
 	path, strict bool
 	spoiled      *error    // the Err field of the nearest struct that has one
-	secrets      *[]string // and its Secrets field
+	secrets      *[]string // and its Redact field
 }
 
 func (p place) child(key string) place {
@@ -83,7 +83,7 @@ func (d *decoder) structure(value hujson.Value, target reflect.Value, at place) 
 	if field := target.FieldByName("Err"); field.IsValid() {
 		at.spoiled, _ = field.Addr().Interface().(*error)
 	}
-	if field := target.FieldByName("Secrets"); field.IsValid() {
+	if field := target.FieldByName("Redact"); field.IsValid() {
 		at.secrets, _ = field.Addr().Interface().(*[]string)
 	}
 	fields := Fields(target.Type())
@@ -111,14 +111,15 @@ func (d *decoder) unknown(m hujson.ObjectMember, fields []Field, at place) {
 	for i, field := range fields {
 		keys[i] = field.Keys[0]
 	}
-	hint := suggest.Hint(Key(m), keys)
-	if at.strict {
-		d.fail(m.Name, "unknown key %q in %s%s", Key(m), at.name, cmp.Or(hint, "; the keys are "+strings.Join(keys, ", ")))
-		return
-	}
 	where := ""
 	if at.name != "" {
 		where = " in " + at.name
+	}
+	near := suggest.Nearest(Key(m), keys)
+	hint := suggest.Offer(near)
+	if at.strict || near != "" && fields[indexOf(fields, near)].Strict {
+		d.fail(m.Name, "unknown key %q%s%s", Key(m), where, cmp.Or(hint, "; the keys are "+strings.Join(keys, ", ")))
+		return
 	}
 	d.file.warn(m.Name.StartOffset, "unknown key %q%s is ignored%s", Key(m), where, hint)
 }

@@ -5,12 +5,12 @@
 // A field's key is its json tag. Its config tag may say:
 //
 //	path       a relative path starts at the file's folder
-//	strict     an unknown key, here or further in, is an error and not a warning
+//	strict     a near miss of this key, or an unknown key further in, is an error and not a warning
 //	alias=KEY  another program's key for the same thing
 //
 // A variable that cannot be expanded spoils only the nearest enclosing struct that has
 // a field "Err error", which receives the cause. With no such struct it spoils the file.
-// A field "Secrets []string" receives what variables brought in, so that logs can hide it.
+// A field "Redact []string" receives what variables brought in, so that logs can hide it.
 package configfile
 
 import (

@@ -1,6 +1,7 @@
 package configfile
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"path/filepath"
@@ -104,23 +105,30 @@ func set(target reflect.Value, text string) (err error) {
 	return err
 }
 
-// ParseDuration reads what [time.ParseDuration] reads, and days, as in "7d".
+// ParseDuration reads what [time.ParseDuration] reads, and days, as in "7d" or "1d12h".
 func ParseDuration(text string) (time.Duration, error) {
 	text = strings.ReplaceAll(text, " ", "")
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if hours, err := time.ParseDuration(days + "h"); err == nil && hours.Abs() < math.MaxInt64/24 {
-			return 24 * hours, nil
-		}
+	parts := daysSyntax.FindStringSubmatch(text)
+	if parts == nil {
+		return time.ParseDuration(text)
 	}
-	return time.ParseDuration(text)
+	hours, errDays := time.ParseDuration(parts[1] + "h")
+	rest, errRest := time.ParseDuration(cmp.Or(parts[2], "0s"))
+	if errDays != nil || errRest != nil || hours > (math.MaxInt64-rest)/24 {
+		return 0, errors.New(`not a length of time such as "1d12h"`)
+	}
+	return 24*hours + rest, nil
 }
+
+var daysSyntax = regexp.MustCompile(`^([\d.]+)d(\d.*)?$`)
 
 var sizeSyntax = regexp.MustCompile(`^(-?\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?$`)
 
 // ParseSize reads a number of bytes, with or without a unit such as "MiB" or "MB".
 func ParseSize(text string) (tool.Size, error) {
 	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(text))
-	if parts == nil {
+	// With no unit, "1.000" is more likely a thousand bytes than one.
+	if parts == nil || parts[2] == "" && strings.Contains(strings.TrimSuffix(parts[1], ".0"), ".") {
 		return 0, errors.New(`not a size such as "64MiB"`)
 	}
 	size, _ := strconv.ParseFloat(parts[1], 64) // too large a number is infinite

@@ -11,14 +11,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/internal/testkit"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// Contract tests the promises of [store.Store] on empty stores from open.
-func Contract(t *testing.T, open func(*testing.T) store.Store) {
-	for name, test := range map[string]func(*testing.T, store.Store){
+// Contract tests the promises of [kv.Store] on empty stores from open.
+func Contract(t *testing.T, open func(*testing.T) kv.Store) {
+	for name, test := range map[string]func(*testing.T, kv.Store){
 		"model":                  testModel,
 		"values":                 testValues,
 		"bad batches":            testBadBatches,
@@ -42,8 +42,8 @@ func WantRefusal(t testing.TB, err error, code tool.Code) {
 	}
 }
 
-func testValues(t *testing.T, s store.Store) {
-	longKey := strings.Repeat("k", store.MaxKey)
+func testValues(t *testing.T, s kv.Store) {
+	longKey := strings.Repeat("k", kv.MaxKey)
 	for key, value := range map[string]string{"empty": "", "\x00\xff": "\xff\x00", "large": strings.Repeat("x", 1<<20), longKey: "v"} {
 		version := Put(t, s, key, value)
 		got := Get(t, s, key)
@@ -57,16 +57,16 @@ func testValues(t *testing.T, s store.Store) {
 	}
 }
 
-func testBadBatches(t *testing.T, s store.Store) {
-	good := store.Put{Key: "good"}
+func testBadBatches(t *testing.T, s kv.Store) {
+	good := kv.Put{Key: "good"}
 	for _, bad := range []struct {
-		batch store.Batch
+		batch kv.Batch
 		code  tool.Code
 	}{
-		{store.Batch{Put: []store.Put{good, {Key: ""}}}, tool.Invalid},
-		{store.Batch{Put: []store.Put{good, good}}, tool.Invalid},
-		{store.Batch{Put: []store.Put{good}, Delete: []string{"good"}}, tool.Invalid},
-		{store.Batch{Put: []store.Put{good, {Key: strings.Repeat("k", store.MaxKey+1)}}}, tool.TooLarge},
+		{kv.Batch{Put: []kv.Put{good, {Key: ""}}}, tool.Invalid},
+		{kv.Batch{Put: []kv.Put{good, good}}, tool.Invalid},
+		{kv.Batch{Put: []kv.Put{good}, Delete: []string{"good"}}, tool.Invalid},
+		{kv.Batch{Put: []kv.Put{good, {Key: strings.Repeat("k", kv.MaxKey+1)}}}, tool.TooLarge},
 	} {
 		_, err := s.Apply(t.Context(), bad.batch)
 		WantRefusal(t, err, bad.code)
@@ -76,7 +76,7 @@ func testBadBatches(t *testing.T, s store.Store) {
 	}
 }
 
-func testCounter(t *testing.T, s store.Store) {
+func testCounter(t *testing.T, s kv.Store) {
 	const writers, each = 8, 10
 	var wg sync.WaitGroup
 	for range writers {
@@ -98,20 +98,20 @@ func testCounter(t *testing.T, s store.Store) {
 	}
 }
 
-func increment(ctx context.Context, s store.Store) error {
+func increment(ctx context.Context, s kv.Store) error {
 	entry, err := s.Get(ctx, "n")
 	if err != nil {
 		return err
 	}
 	n, _ := strconv.Atoi(string(entry.Value))
-	_, err = s.Apply(ctx, store.Batch{
-		If:  []store.Condition{{Key: "n", Version: entry.Version}},
-		Put: []store.Put{{Key: "n", Value: []byte(strconv.Itoa(n + 1))}},
+	_, err = s.Apply(ctx, kv.Batch{
+		If:  []kv.Condition{{Key: "n", Version: entry.Version}},
+		Put: []kv.Put{{Key: "n", Value: []byte(strconv.Itoa(n + 1))}},
 	})
 	return err
 }
 
-func testIndependentBatches(t *testing.T, s store.Store) {
+func testIndependentBatches(t *testing.T, s kv.Store) {
 	want := map[string]string{}
 	var wg sync.WaitGroup
 	for i := range 64 {
@@ -120,8 +120,8 @@ func testIndependentBatches(t *testing.T, s store.Store) {
 			want[key] = ""
 		}
 		wg.Go(func() {
-			condition := store.Condition{Key: "absent", Version: uint64(i % 2)}
-			_, err := s.Apply(t.Context(), store.Batch{If: []store.Condition{condition}, Put: []store.Put{{Key: key}}})
+			condition := kv.Condition{Key: "absent", Version: uint64(i % 2)}
+			_, err := s.Apply(t.Context(), kv.Batch{If: []kv.Condition{condition}, Put: []kv.Put{{Key: key}}})
 			if !holds {
 				WantRefusal(t, err, tool.Conflict)
 			} else if err != nil {
@@ -135,14 +135,14 @@ func testIndependentBatches(t *testing.T, s store.Store) {
 	}
 }
 
-func testWholeBatches(t *testing.T, s store.Store) {
+func testWholeBatches(t *testing.T, s kv.Store) {
 	const last = "49"
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	wg.Go(func() {
 		for i := range 50 {
 			value := []byte(strconv.Itoa(i))
-			if _, err := s.Apply(t.Context(), store.Batch{Put: []store.Put{{Key: "a", Value: value}, {Key: "b", Value: value}}}); err != nil {
+			if _, err := s.Apply(t.Context(), kv.Batch{Put: []kv.Put{{Key: "a", Value: value}, {Key: "b", Value: value}}}); err != nil {
 				t.Error(err)
 			}
 		}
@@ -155,22 +155,22 @@ func testWholeBatches(t *testing.T, s store.Store) {
 	}
 }
 
-func testAll(t *testing.T, s store.Store) {
+func testAll(t *testing.T, s kv.Store) {
 	const count = 128 // a whole number of pages
 	for _, prefix := range []string{"o/", "p/", "q/"} {
-		var batch store.Batch
+		var batch kv.Batch
 		for i := range count {
-			batch.Put = append(batch.Put, store.Put{Key: fmt.Sprintf("%s%03d", prefix, i)})
+			batch.Put = append(batch.Put, kv.Put{Key: fmt.Sprintf("%s%03d", prefix, i)})
 		}
 		apply(t, s, batch)
 	}
 	seen := 0
-	for entry, err := range store.All(t.Context(), s, "p/") {
+	for entry, err := range kv.All(t.Context(), s, "p/") {
 		if want := fmt.Sprintf("p/%03d", seen); err != nil || entry.Key != want {
 			t.Fatalf("got %q, %v; want %q", entry.Key, err, want)
 		}
 		if seen++; seen%32 == 0 {
-			apply(t, s, store.Batch{Delete: []string{entry.Key}})
+			apply(t, s, kv.Batch{Delete: []string{entry.Key}})
 		}
 	}
 	if seen != count {
@@ -178,7 +178,7 @@ func testAll(t *testing.T, s store.Store) {
 	}
 }
 
-func testWatch(t *testing.T, s store.Store) {
+func testWatch(t *testing.T, s kv.Store) {
 	changed := s.Watch(t.Context(), "w/")
 	await := func(value string) {
 		t.Helper()
@@ -197,12 +197,12 @@ func testWatch(t *testing.T, s store.Store) {
 	for _, value := range []string{"a", "b", "c"} { // more than the signals that may be left over
 		Put(t, s, "w/k", value)
 		await(value)
-		apply(t, s, store.Batch{Delete: []string{"w/k"}})
+		apply(t, s, kv.Batch{Delete: []string{"w/k"}})
 		await("")
 	}
 }
 
-func testEndedContext(t *testing.T, s store.Store) {
+func testEndedContext(t *testing.T, s kv.Store) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	wantAllRefused(t, ctx, s, tool.Cancelled)
@@ -211,7 +211,7 @@ func testEndedContext(t *testing.T, s store.Store) {
 	}
 }
 
-func testClose(t *testing.T, s store.Store) {
+func testClose(t *testing.T, s kv.Store) {
 	for range 2 {
 		if err := s.Close(); err != nil {
 			t.Error(err)
@@ -220,12 +220,12 @@ func testClose(t *testing.T, s store.Store) {
 	wantAllRefused(t, t.Context(), s, tool.Unavailable)
 }
 
-func wantAllRefused(t *testing.T, ctx context.Context, s store.Store, code tool.Code) {
+func wantAllRefused(t *testing.T, ctx context.Context, s kv.Store, code tool.Code) {
 	t.Helper()
 	_, err := s.Get(ctx, "k")
 	WantRefusal(t, err, code)
 	_, err = s.Scan(ctx, "", "", 1)
 	WantRefusal(t, err, code)
-	_, err = s.Apply(ctx, store.Batch{Put: []store.Put{{Key: "k"}}})
+	_, err = s.Apply(ctx, kv.Batch{Put: []kv.Put{{Key: "k"}}})
 	WantRefusal(t, err, code)
 }

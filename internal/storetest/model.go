@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -24,13 +24,13 @@ func RandomKey(random *rand.Rand, shortest int) string {
 
 // A model is the simplest store that keeps the contract.
 type model struct {
-	entries map[string]store.Entry
+	entries map[string]kv.Entry
 	last    uint64
 }
 
-func testModel(t *testing.T, s store.Store) {
+func testModel(t *testing.T, s kv.Store) {
 	random := rand.New(rand.NewPCG(1, 2))
-	m := model{entries: map[string]store.Entry{}}
+	m := model{entries: map[string]kv.Entry{}}
 	for step := 0; step < 400 && !t.Failed(); step++ {
 		m.apply(t, s, m.randomBatch(random, step))
 
@@ -49,14 +49,14 @@ func testModel(t *testing.T, s store.Store) {
 	}
 }
 
-func (m *model) randomBatch(random *rand.Rand, step int) (batch store.Batch) {
+func (m *model) randomBatch(random *rand.Rand, step int) (batch kv.Batch) {
 	for range random.IntN(3) {
 		key := RandomKey(random, 1)
 		version := m.entries[key].Version
 		if random.IntN(4) == 0 {
 			version = []uint64{0, version + 1, m.last}[random.IntN(3)]
 		}
-		batch.If = append(batch.If, store.Condition{Key: key, Version: version})
+		batch.If = append(batch.If, kv.Condition{Key: key, Version: version})
 	}
 	changed := map[string]bool{}
 	for range random.IntN(5) {
@@ -66,7 +66,7 @@ func (m *model) randomBatch(random *rand.Rand, step int) (batch store.Batch) {
 		case random.IntN(3) == 0:
 			batch.Delete = append(batch.Delete, key)
 		default:
-			batch.Put = append(batch.Put, store.Put{Key: key, Value: []byte(strconv.Itoa(step))})
+			batch.Put = append(batch.Put, kv.Put{Key: key, Value: []byte(strconv.Itoa(step))})
 		}
 		changed[key] = true
 	}
@@ -74,9 +74,9 @@ func (m *model) randomBatch(random *rand.Rand, step int) (batch store.Batch) {
 }
 
 // apply gives the batch to both the store and the model.
-func (m *model) apply(t *testing.T, s store.Store, batch store.Batch) {
+func (m *model) apply(t *testing.T, s kv.Store, batch kv.Batch) {
 	version, err := s.Apply(t.Context(), batch)
-	if slices.ContainsFunc(batch.If, func(c store.Condition) bool { return m.entries[c.Key].Version != c.Version }) {
+	if slices.ContainsFunc(batch.If, func(c kv.Condition) bool { return m.entries[c.Key].Version != c.Version }) {
 		WantRefusal(t, err, tool.Conflict)
 		return
 	}
@@ -84,14 +84,14 @@ func (m *model) apply(t *testing.T, s store.Store, batch store.Batch) {
 		t.Fatalf("Apply(%v) = %d, %v; want a version above %d", batch, version, err, m.last)
 	}
 	for _, put := range batch.Put {
-		m.entries[put.Key], m.last = store.Entry{Key: put.Key, Value: put.Value, Version: version}, version
+		m.entries[put.Key], m.last = kv.Entry{Key: put.Key, Value: put.Value, Version: version}, version
 	}
 	for _, key := range batch.Delete {
 		delete(m.entries, key)
 	}
 }
 
-func (m *model) scan(prefix, after string, limit int) (entries []store.Entry) {
+func (m *model) scan(prefix, after string, limit int) (entries []kv.Entry) {
 	for _, key := range slices.Sorted(maps.Keys(m.entries)) {
 		if strings.HasPrefix(key, prefix) && key > after && (limit == 0 || len(entries) < limit) {
 			entries = append(entries, m.entries[key])
@@ -100,6 +100,6 @@ func (m *model) scan(prefix, after string, limit int) (entries []store.Entry) {
 	return entries
 }
 
-func sameEntry(a, b store.Entry) bool {
+func sameEntry(a, b kv.Entry) bool {
 	return a.Key == b.Key && a.Version == b.Version && string(a.Value) == string(b.Value)
 }

@@ -9,19 +9,20 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/store"
 )
 
 // File opens a store in a new temporary folder, for the rest of the test.
-func File(t testing.TB) *store.File {
+func File(t testing.TB) *kv.File {
 	t.Helper()
 	return Open(t, store.Path(t.TempDir()))
 }
 
 // Open opens the store at path, for the rest of the test.
-func Open(t testing.TB, path string) *store.File {
+func Open(t testing.TB, path string) *kv.File {
 	t.Helper()
-	f, err := store.Open(path)
+	f, err := kv.Open(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,13 +31,13 @@ func Open(t testing.TB, path string) *store.File {
 }
 
 // Put sets a key, and returns its version.
-func Put(t testing.TB, s store.Store, key, value string) uint64 {
+func Put(t testing.TB, s kv.Store, key, value string) uint64 {
 	t.Helper()
-	return apply(t, s, store.Batch{Put: []store.Put{{Key: key, Value: []byte(value)}}})
+	return apply(t, s, kv.Batch{Put: []kv.Put{{Key: key, Value: []byte(value)}}})
 }
 
 // Get reads a key.
-func Get(t testing.TB, s store.Store, key string) store.Entry {
+func Get(t testing.TB, s kv.Store, key string) kv.Entry {
 	t.Helper()
 	entry, err := s.Get(context.Background(), key)
 	if err != nil {
@@ -46,10 +47,10 @@ func Get(t testing.TB, s store.Store, key string) store.Entry {
 }
 
 // Content returns the keys and values under prefix.
-func Content(t testing.TB, s store.Store, prefix string) map[string]string {
+func Content(t testing.TB, s kv.Store, prefix string) map[string]string {
 	t.Helper()
 	content := map[string]string{}
-	for entry, err := range store.All(context.Background(), s, prefix) {
+	for entry, err := range kv.All(context.Background(), s, prefix) {
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -58,7 +59,7 @@ func Content(t testing.TB, s store.Store, prefix string) map[string]string {
 	return content
 }
 
-func apply(t testing.TB, s store.Store, batch store.Batch) uint64 {
+func apply(t testing.TB, s kv.Store, batch kv.Batch) uint64 {
 	t.Helper()
 	version, err := s.Apply(context.Background(), batch)
 	if err != nil {
@@ -69,29 +70,29 @@ func apply(t testing.TB, s store.Store, batch store.Batch) uint64 {
 
 // Shared makes one store serve several nodes of one process, as etcd does across machines.
 type Shared struct {
-	store.Store
+	kv.Store
 	claims sync.Map // key → func() that ends the claim
 }
 
-// Connect fits [store.Config].
-func (s *Shared) Connect(context.Context, store.Config) (store.Shared, error) { return s, nil }
+// Connect fits [kv.NewDriver].
+func (s *Shared) Connect(context.Context, kv.Config) (kv.Shared, error) { return s, nil }
 
 // Close leaves the store to the other nodes.
 func (s *Shared) Close() error { return nil }
 
-// Claim implements [store.Shared].
-func (s *Shared) Claim(ctx context.Context, key string, value []byte) (*store.Claim, error) {
-	version, err := s.Apply(ctx, store.Batch{Put: []store.Put{{Key: key, Value: value}}})
+// Claim implements [kv.Shared].
+func (s *Shared) Claim(ctx context.Context, key string, value []byte) (*kv.Claim, error) {
+	version, err := s.Apply(ctx, kv.Batch{Put: []kv.Put{{Key: key, Value: value}}})
 	if err != nil {
 		return nil, err
 	}
-	fence, lost := store.Condition{Key: key, Version: version}, make(chan struct{})
+	fence, lost := kv.Condition{Key: key, Version: version}, make(chan struct{})
 	release := sync.OnceFunc(func() {
-		_, _ = s.Apply(context.Background(), store.Batch{If: []store.Condition{fence}, Delete: []string{key}})
+		_, _ = s.Apply(context.Background(), kv.Batch{If: []kv.Condition{fence}, Delete: []string{key}})
 		close(lost)
 	})
 	s.claims.Store(key, release)
-	return &store.Claim{Fence: fence, Lost: lost, Release: release}, nil
+	return &kv.Claim{Fence: fence, Lost: lost, Release: release}, nil
 }
 
 // Expire ends the claims under prefix, as if their holders had been silent for too long.
@@ -103,12 +104,12 @@ func (s *Shared) Expire(prefix string) {
 	}
 }
 
-// Snapshot implements [store.Shared].
-func (s *Shared) Snapshot(ctx context.Context) iter.Seq2[store.Entry, error] {
-	return func(yield func(store.Entry, error) bool) {
+// Snapshot implements [kv.Shared].
+func (s *Shared) Snapshot(ctx context.Context) iter.Seq2[kv.Entry, error] {
+	return func(yield func(kv.Entry, error) bool) {
 		entries, err := s.Scan(ctx, "", "", 0)
 		if err != nil {
-			yield(store.Entry{}, err)
+			yield(kv.Entry{}, err)
 		}
 		for _, entry := range entries {
 			if _, claimed := s.claims.Load(entry.Key); !claimed && !yield(entry, nil) {

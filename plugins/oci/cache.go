@@ -22,38 +22,43 @@ const (
 	cacheFactor = 16
 )
 
+type cache struct {
+	dir  string // empty keeps nothing
+	room int64
+}
+
 // An entry is a module, and the manifest that it came from.
 type entry struct {
 	manifest digest.Digest
 	module   []byte
 }
 
-func (c *Client) cachePath(ref registry.Reference) string {
-	return filepath.Join(c.CacheDir, digest.FromString(ref.String()).Encoded()+cacheSuffix)
+func (c cache) path(ref registry.Reference) string {
+	return filepath.Join(c.dir, digest.FromString(ref.String()).Encoded()+cacheSuffix)
 }
 
 // load returns nil if the reference is not cached, or its file is damaged.
-func (c *Client) load(ref registry.Reference) *entry {
-	if c.CacheDir == "" {
+func (c cache) load(ref registry.Reference) *entry {
+	if c.dir == "" {
 		return nil
 	}
-	data, err := os.ReadFile(c.cachePath(ref))
+	data, err := os.ReadFile(c.path(ref))
 	parts := bytes.SplitN(data, []byte("\n"), 3)
 	if err != nil || len(parts) != 3 || string(parts[1]) != digest.FromBytes(parts[2]).String() {
 		return nil
 	}
-	_ = os.Chtimes(c.cachePath(ref), time.Time{}, time.Now()) // only the order of eviction depends on it
+	_ = os.Chtimes(c.path(ref), time.Time{}, time.Now()) // only the order of eviction depends on it
 	return &entry{digest.Digest(parts[0]), parts[2]}
 }
 
-func (c *Client) save(ref registry.Reference, e *entry) error {
-	if c.CacheDir == "" {
+func (c cache) save(ref registry.Reference, e *entry) error {
+	if c.dir == "" {
 		return nil
 	}
-	if err := os.MkdirAll(c.CacheDir, 0o700); err != nil {
+	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(c.CacheDir, "partial-*"+cacheSuffix)
+	file, err := os.CreateTemp(c.dir, "partial-*"+cacheSuffix)
 	if err != nil {
 		return err
 	}
@@ -63,12 +68,12 @@ func (c *Client) save(ref registry.Reference, e *entry) error {
 		return err
 	}
 	defer c.evict()
-	return os.Rename(file.Name(), c.cachePath(ref))
+	return os.Rename(file.Name(), c.path(ref))
 }
 
 // evict removes the files that were used longest ago, until the rest fit.
-func (c *Client) evict() {
-	entries, _ := os.ReadDir(c.CacheDir) // what cannot be seen or removed now waits for the next save
+func (c cache) evict() {
+	entries, _ := os.ReadDir(c.dir) // what cannot be seen or removed now waits for the next save
 	var files []fs.FileInfo
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && filepath.Ext(info.Name()) == cacheSuffix {
@@ -76,10 +81,10 @@ func (c *Client) evict() {
 		}
 	}
 	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	room := cacheFactor * c.maxSize()
+	room := c.room
 	for _, file := range files {
 		if room -= file.Size(); room < 0 {
-			_ = os.Remove(filepath.Join(c.CacheDir, file.Name()))
+			_ = os.Remove(filepath.Join(c.dir, file.Name()))
 		}
 	}
 }

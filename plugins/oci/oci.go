@@ -4,9 +4,7 @@
 // module as a layer, and container images that hold a plugin.wasm, as hyper-mcp's do.
 // The runtime does not link it; a program that wants oci:// paths sets
 //
-//	config.PullPlugin = func(ctx context.Context, reference, cacheDir string) ([]byte, error) {
-//		return (&oci.Client{CacheDir: cacheDir}).Pull(ctx, reference)
-//	}
+//	config.PullPlugin = new(oci.Client).Pull
 package oci
 
 import (
@@ -43,19 +41,16 @@ const (
 )
 
 // A Client reaches registries over HTTPS, or over plain HTTP if they are on the loopback
-// interface. The zero value is anonymous and keeps no cache. It is safe for concurrent use.
+// interface. The zero value is anonymous. It is safe for concurrent use.
 type Client struct {
-	// CacheDir keeps what was pulled, for when the registry cannot be reached. Empty means no cache.
-	CacheDir string
-
 	// MaxSize bounds a module. Zero means the default of [tool.Limits.PluginModule].
 	MaxSize tool.Size
 
-	// Credentials gives those for a registry: see [DockerCredentials]. Nil means none.
-	Credentials func(ctx context.Context, registry string) (Credential, error)
+	// Credentials gives those for a registry's host: see [DockerCredentials]. Nil means none.
+	Credentials func(ctx context.Context, host string) (Credential, error)
 
-	// Log is warned when the cache stands in for a registry, or cannot be written. Nil discards.
-	Log *slog.Logger
+	// Logger is warned when the cache stands in for a registry, or cannot be written. Nil discards.
+	Logger *slog.Logger
 }
 
 // A Credential is a user name and password, or one of the tokens. The zero value is anonymous.
@@ -91,8 +86,8 @@ func (c *Client) maxSize() int64 {
 }
 
 func (c *Client) warn(message string, args ...any) {
-	if c.Log != nil {
-		c.Log.Warn(message, args...)
+	if c.Logger != nil {
+		c.Logger.Warn(message, args...)
 	}
 }
 

@@ -22,21 +22,27 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const right, wrong = "\x00asm\nright\n", "\x00asm wrong"
 
-func mustPull(t *testing.T, client *oci.Client, ref, want string) {
+// A puller is a client with the folder of its cache.
+type puller struct {
+	oci.Client
+	cacheDir string
+}
+
+func mustPull(t *testing.T, client *puller, ref, want string) {
 	t.Helper()
-	if got, err := client.Pull(t.Context(), ref); err != nil || string(got) != want {
+	if got, err := client.Pull(t.Context(), ref, client.cacheDir); err != nil || string(got) != want {
 		t.Errorf("pulled %q, %v; want %q", got, err, want)
 	}
 }
 
-func mustFail(t *testing.T, client *oci.Client, ref, want string) {
+func mustFail(t *testing.T, client *puller, ref, want string) {
 	t.Helper()
-	if _, err := client.Pull(t.Context(), ref); err == nil || !strings.Contains(err.Error(), want) {
+	if _, err := client.Pull(t.Context(), ref, client.cacheDir); err == nil || !strings.Contains(err.Error(), want) {
 		t.Errorf("got %v, want an error with %q", err, want)
 	}
 }
 
-func mustPush(t *testing.T, client *oci.Client, ref, module string) (pinned string) {
+func mustPush(t *testing.T, client *puller, ref, module string) (pinned string) {
 	t.Helper()
 	pinned, err := client.Push(t.Context(), ref, []byte(module))
 	if err != nil {
@@ -46,7 +52,7 @@ func mustPush(t *testing.T, client *oci.Client, ref, module string) (pinned stri
 }
 
 func TestPushWritesTheWasmArtifactLayout(t *testing.T) {
-	registry, client := newRegistry(t), &oci.Client{}
+	registry, client := newRegistry(t), &puller{}
 	pinned := mustPush(t, client, strings.TrimSuffix(registry.ref(""), ":"), right)
 
 	var manifest ocispec.Manifest
@@ -82,7 +88,7 @@ func TestPullFindsTheModuleInAnImage(t *testing.T) {
 	} {
 		t.Run(tag, func(t *testing.T) {
 			registry.putImage(tag, layers...)
-			mustPull(t, &oci.Client{}, registry.ref(tag), right)
+			mustPull(t, &puller{}, registry.ref(tag), right)
 		})
 	}
 }
@@ -97,11 +103,11 @@ func TestPullPicksOnePlatformOfAnIndex(t *testing.T) {
 	}
 	data, _ := json.Marshal(index)
 	registry.put(ocispec.MediaTypeImageIndex, data, "all")
-	mustPull(t, &oci.Client{}, registry.ref("all"), right)
+	mustPull(t, &puller{}, registry.ref("all"), right)
 }
 
 func TestPullRefusesBadImages(t *testing.T) {
-	registry, client := newRegistry(t), &oci.Client{MaxSize: 4096}
+	registry, client := newRegistry(t), &puller{Client: oci.Client{MaxSize: 4096}}
 	for want, layer := range map[string][]byte{
 		"no layer is a WebAssembly module": archive("README", "text"),
 		"module is larger than 4096":       gzipped([]byte(right + strings.Repeat("0", 4096))),
@@ -125,7 +131,7 @@ func TestPullRefusesBadImages(t *testing.T) {
 func TestCache(t *testing.T) {
 	var log bytes.Buffer
 	registry := newRegistry(t)
-	client := &oci.Client{CacheDir: filepath.Join(t.TempDir(), "oci"), Log: slog.New(slog.NewTextHandler(&log, nil))}
+	client := &puller{oci.Client{Logger: slog.New(slog.NewTextHandler(&log, nil))}, filepath.Join(t.TempDir(), "oci")}
 	requestsOfPull := func(ref, want string) int {
 		t.Helper()
 		before := registry.seen()
@@ -151,7 +157,7 @@ func TestCache(t *testing.T) {
 		t.Errorf("logged %q, want a warning", &log)
 	}
 
-	files, _ := filepath.Glob(filepath.Join(client.CacheDir, "*"))
+	files, _ := filepath.Glob(filepath.Join(client.cacheDir, "*"))
 	for _, file := range files {
 		data, _ := os.ReadFile(file)
 		_ = os.WriteFile(file, data[:len(data)-1], 0o600)
@@ -160,18 +166,18 @@ func TestCache(t *testing.T) {
 }
 
 func TestCacheIsBounded(t *testing.T) {
-	registry, client := newRegistry(t), &oci.Client{CacheDir: t.TempDir(), MaxSize: 100}
+	registry, client := newRegistry(t), &puller{oci.Client{MaxSize: 100}, t.TempDir()}
 	for i := range 30 {
 		registry.putImage(fmt.Sprint(i), []byte(right))
 		mustPull(t, client, registry.ref(fmt.Sprint(i)), right)
 	}
-	if files, _ := os.ReadDir(client.CacheDir); len(files) != 10 { // of 155 bytes each, in 1,600
+	if files, _ := os.ReadDir(client.cacheDir); len(files) != 10 { // of 155 bytes each, in 1,600
 		t.Errorf("the cache holds %d files, want 10", len(files))
 	}
 }
 
 func TestDockerCredentials(t *testing.T) {
-	registry, client, dir := newRegistry(t), &oci.Client{Credentials: oci.DockerCredentials}, t.TempDir()
+	registry, client, dir := newRegistry(t), &puller{Client: oci.Client{Credentials: oci.DockerCredentials}}, t.TempDir()
 	registry.password = "sesame"
 	registry.putImage("1", []byte(right))
 	t.Setenv("DOCKER_CONFIG", dir)

@@ -17,14 +17,16 @@ const (
 	maxIndexDepth   = 4
 )
 
-// Pull returns the module that a reference names. A cached module is returned without a
-// download if the reference is a digest, if its tag has not moved, or if the pull fails.
-func (c *Client) Pull(ctx context.Context, reference string) ([]byte, error) {
+// Pull returns the module that a reference names, and keeps it in cacheDir unless that is
+// empty. A cached module is returned without a download if the reference is a digest, if
+// its tag has not moved, or if the pull fails.
+func (c *Client) Pull(ctx context.Context, reference, cacheDir string) ([]byte, error) {
 	ref, err := parse(reference)
 	if err != nil {
 		return nil, fmt.Errorf("pull %s: %w", reference, err)
 	}
-	cached := c.load(ref)
+	kept := cache{dir: cacheDir, room: cacheFactor * c.maxSize()}
+	cached := kept.load(ref)
 	if cached != nil && ref.ValidateReferenceAsDigest() == nil {
 		return cached.module, nil
 	}
@@ -37,7 +39,7 @@ func (c *Client) Pull(ctx context.Context, reference string) ([]byte, error) {
 		return cached.module, nil
 	}
 	if fresh != cached {
-		if err := c.save(ref, fresh); err != nil {
+		if err := kept.save(ref, fresh); err != nil {
 			c.warn("the plugin is not cached, so the next start needs its registry", "reference", reference, "error", err)
 		}
 	}

@@ -33,9 +33,14 @@ type object struct {
 	data      []byte
 }
 
-func newRegistry(t *testing.T) *fakeRegistry {
+func startRegistry() *fakeRegistry {
 	r := &fakeRegistry{objects: map[string]object{}}
 	r.Server = httptest.NewServer(r)
+	return r
+}
+
+func newRegistry(t *testing.T) *fakeRegistry {
+	r := startRegistry()
 	t.Cleanup(r.Close)
 	return r
 }

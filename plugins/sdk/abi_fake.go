@@ -3,10 +3,14 @@
 package sdk
 
 import (
+	"cmp"
 	"errors"
 	"maps"
+	"net/textproto"
+	"net/url"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Outside WASM the host is a [Fake], and these functions are its side of the ABI.
@@ -37,20 +41,34 @@ func lookUpField[V string | []byte](values map[string]V, request message) messag
 	return nil
 }
 
+// checkKey looks at a request's first field, and leaves it there.
+func checkKey(request message) error {
+	if key := request.next(); len(key) == 0 || len(key) > 1024 {
+		return refuse("invalid", "a key must be 1 to 1,024 bytes long")
+	}
+	return nil
+}
+
 func hostStateGet(f *Fake, request message) (message, error) {
+	if err := checkKey(request); err != nil {
+		return nil, err
+	}
 	return lookUpField(f.readable(), request), nil
 }
 
 func hostStatePut(f *Fake, request message) (message, error) {
-	key, value := request.nextText(), request.next()
-	if key == "" || len(key) > 1024 {
-		return nil, refuse("invalid", "a key must be 1 to 1,024 bytes long")
+	if err := checkKey(request); err != nil {
+		return nil, err
 	}
+	key, value := request.nextText(), request.next()
 	f.writable()[key] = value
 	return nil, nil
 }
 
 func hostStateDelete(f *Fake, request message) (message, error) {
+	if err := checkKey(request); err != nil {
+		return nil, err
+	}
 	delete(f.writable(), request.nextText())
 	return nil, nil
 }
@@ -106,12 +124,24 @@ func hostHTTP(f *Fake, request message) (message, error) {
 	if f.HTTP == nil {
 		return nil, refuse("denied", "Fake.HTTP is not set")
 	}
-	sent := Request{Method: request.nextText(), URL: request.nextText(), Body: request.next(), Header: request.restAsHeader()}
-	if sent.Method == "" {
-		sent.Method = "GET"
+	sent := Request{
+		Method: cmp.Or(strings.ToUpper(request.nextText()), "GET"), URL: request.nextText(),
+		Body: request.next(), Header: canonical(decodeHeader(request.next())),
+	}
+	if u, err := url.Parse(sent.URL); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return nil, refuse("invalid", sent.URL+" is not an http or https URL")
 	}
 	response, err := f.HTTP(sent)
-	return message{}.number(uint64(response.Status)).bytes(response.Body).header(response.Header), err
+	return message{}.number(uint64(cmp.Or(response.Status, 200))).bytes(response.Body).bytes(canonical(response.Header).encode()), err
+}
+
+func canonical(header Header) Header {
+	renamed := Header{}
+	for name, values := range header {
+		name = textproto.CanonicalMIMEHeaderKey(name)
+		renamed[name] = append(renamed[name], values...)
+	}
+	return renamed
 }
 
 func hostToolsList(f *Fake, _ message) (reply message, _ error) {
@@ -122,25 +152,35 @@ func hostToolsList(f *Fake, _ message) (reply message, _ error) {
 }
 
 func hostToolsCall(f *Fake, request message) (message, error) {
-	address := request.nextText()
-	if f.Tools[address] == nil {
+	address, arguments := request.nextText(), request.next()
+	switch {
+	case !isObject(arguments):
+		return nil, refuse("invalid", "the arguments for "+address+" are not a JSON object")
+	case f.Tools[address] == nil:
 		return nil, refuse("denied", "Fake.Tools has no "+address)
 	}
-	out, err := f.Tools[address](request.next())
+	out, err := f.Tools[address](arguments)
+	if _, ofNode := errors.AsType[*Error](err); ofNode {
+		return nil, err
+	}
 	if err != nil {
-		return replyFields(statusFailure, []byte(err.Error())), nil
+		return replyFields(statusFailure, []byte(err.Error()))
 	}
 	code, output, err := encodeOutput(out)
-	return replyFields(code, output), err
+	if err != nil {
+		return nil, err
+	}
+	return replyFields(code, output)
 }
 
 func hostCaller(f *Fake, _ message) (message, error) {
 	c := f.Caller
-	reply := message{}.text(c.Identity).number(uint64(c.TimeLeft.Milliseconds())).bytes(c.Meta).bytes(c.Capabilities)
+	var groups message
 	for _, group := range c.Groups {
-		reply = reply.text(group)
+		groups = groups.text(group)
 	}
-	return reply, nil
+	left := max(cmp.Or(c.TimeLeft, 30*time.Second), 0)
+	return message{}.text(cmp.Or(c.Identity, "program")).number(uint64(left.Milliseconds())).bytes(c.Meta).bytes(c.Capabilities).bytes(groups), nil
 }
 
 func hostProgress(f *Fake, request message) (message, error) {
@@ -183,8 +223,15 @@ func hostAskModel(f *Fake, request message) (message, error) {
 }
 
 func hostAsk(f *Fake, request message) (message, error) {
+	method, params := request.nextText(), request.next()
+	switch {
+	case !isObject(params):
+		return nil, refuse("invalid", "the params of "+method+" are not a JSON object")
+	case !slices.Contains([]string{"elicitation/create", "sampling/createMessage", "roots/list"}, method):
+		return nil, refuse("invalid", method+" is not a question that a client can answer")
+	}
 	if err := f.checkAsking("Client", f.Client != nil); err != nil {
 		return nil, err
 	}
-	return message{}.bytes(mustMarshal(f.Client(request.nextText(), request.next()))), nil
+	return message{}.bytes(mustMarshal(f.Client(method, params))), nil
 }

@@ -1,96 +1,197 @@
 package sdk
 
 import (
-	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 )
 
 // decodeArguments unmarshals arguments, and checks that no required field is missing.
 func decodeArguments(arguments []byte, into any) error {
+	value := reflect.ValueOf(into).Elem()
 	err := json.Unmarshal(arguments, into)
-	if mismatch := (*json.UnmarshalTypeError)(nil); errors.As(err, &mismatch) {
-		wanted := deriver{}.plain(pointee(mismatch.Type)).Type
-		if mismatch.Field == "" || wanted == nil {
-			return fmt.Errorf("unexpected %s", mismatch.Value)
-		}
-		return fmt.Errorf("%q must be of type %s, not %s", mismatch.Field, wanted, mismatch.Value)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && isBadInteger(mismatch) {
+		value.SetZero()
+		err = json.Unmarshal(withPlainIntegers(arguments), into)
 	}
-	if err != nil {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return explain(mismatch, value.Type())
+	}
+	if err != nil || !mayLack(value) {
 		return err
 	}
-	// Only a field left at its zero value can be missing, so most calls parse only once.
-	var parsed any
-	document := func() any {
-		if parsed == nil {
-			_ = json.Unmarshal(arguments, &parsed) // it parsed above
-		}
-		return parsed
-	}
-	return checkRequired(reflect.ValueOf(into), nil, document)
+	var document any
+	_ = json.Unmarshal(arguments, &document) // it parsed above
+	return checkRequired(value.Type(), document, "")
 }
 
-func checkRequired(value reflect.Value, path []string, document func() any) error {
+func isBadInteger(mismatch *json.UnmarshalTypeError) bool {
+	kind := pointee(mismatch.Type).Kind()
+	return strings.HasPrefix(mismatch.Value, "number ") && (isSigned(kind) || isUnsigned(kind))
+}
+
+// withPlainIntegers rewrites numbers such as 3.0 and 1e3 in valid JSON. They are integers
+// to JSON Schema, and some clients send them so, but encoding/json refuses them.
+func withPlainIntegers(document []byte) (plain []byte) {
+	for len(document) > 0 {
+		end := 1
+		switch first := document[0]; {
+		case first == '"':
+			for ; document[end] != '"'; end++ {
+				if document[end] == '\\' {
+					end++
+				}
+			}
+			end++
+		case first == '-' || first >= '0' && first <= '9':
+			for end < len(document) && strings.IndexByte("0123456789.eE+-", document[end]) >= 0 {
+				end++
+			}
+			if n, err := strconv.ParseFloat(string(document[:end]), 64); err == nil && n == math.Trunc(n) && math.Abs(n) < 1<<53 {
+				plain, document = strconv.AppendInt(plain, int64(n), 10), document[end:]
+				continue
+			}
+		}
+		plain, document = append(plain, document[:end]...), document[end:]
+	}
+	return plain
+}
+
+// explain words a mismatch for the caller, who knows the schema of root and not its Go types.
+func explain(mismatch *json.UnmarshalTypeError, root reflect.Type) error {
+	t, path := pointee(mismatch.Type), withoutEmbedded(root, mismatch.Field)
+	wanted := deriver{}.plain(t).Type
+	switch {
+	case path == "" || wanted == nil:
+		return fmt.Errorf("unexpected %s", mismatch.Value)
+	case !isBadInteger(mismatch):
+		return fmt.Errorf("%q must be of type %s, not %s", path, wanted, mismatch.Value)
+	}
+	least, most := int64(0), uint64(math.MaxUint64)>>(64-t.Bits())
+	if isSigned(t.Kind()) {
+		least, most = -1<<(t.Bits()-1), most>>1
+	}
+	return fmt.Errorf("%q must be an integer from %d to %d, not %.60s", path, least, most, mismatch.Value)
+}
+
+// withoutEmbedded drops the names of embedded structs from a path that encoding/json gives.
+func withoutEmbedded(t reflect.Type, path string) string {
+	var kept []string
+	for step := range strings.SplitSeq(path, ".") {
+		if t = innermost(t); t.Kind() == reflect.Struct {
+			if i := slices.IndexFunc(fieldsOf(t), func(f field) bool { return f.name == step }); i >= 0 {
+				t = fieldsOf(t)[i].Type
+			} else if f, ok := t.FieldByName(step); ok && f.Anonymous {
+				continue
+			}
+		}
+		kept = append(kept, step)
+	}
+	return strings.Join(kept, ".")
+}
+
+// innermost returns what a type holds beneath its pointers, lists and maps.
+func innermost(t reflect.Type) reflect.Type {
+	for range 32 { // a list can be a list of itself
+		if kind := t.Kind(); kind != reflect.Pointer && kind != reflect.Slice && kind != reflect.Array && kind != reflect.Map {
+			break
+		}
+		t = t.Elem()
+	}
+	return t
+}
+
+// hasFields reports whether encoding/json fills a type field by field.
+func hasFields(t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && !deriver{}.ownJSON(t) && !deriver{}.ownText(t)
+}
+
+// mayLack reports whether a required field is at its zero value. Only such a one can be
+// missing, so most calls parse their arguments once.
+func mayLack(value reflect.Value) bool {
+	if !value.IsValid() || !hasFields(innermost(value.Type())) {
+		return false
+	}
 	switch value.Kind() {
 	case reflect.Pointer:
-		return checkRequired(value.Elem(), path, document)
-	case reflect.Slice, reflect.Array:
-		if pointee(value.Type().Elem()).Kind() != reflect.Struct {
-			return nil
-		}
-		for i := range value.Len() {
-			if err := checkRequired(value.Index(i), append(path, strconv.Itoa(i)), document); err != nil {
-				return err
+		return mayLack(value.Elem())
+	case reflect.Map:
+		for entries := value.MapRange(); entries.Next(); {
+			if mayLack(entries.Value()) {
+				return true
 			}
 		}
 	case reflect.Struct:
-		if !implements[json.Unmarshaler](value.Type()) && !implements[encoding.TextUnmarshaler](value.Type()) {
-			return checkFields(value, path, document)
+		for _, f := range fieldsOf(value.Type()) {
+			member, err := value.FieldByIndexErr(f.Index) // it fails behind a nil pointer, which is optional
+			if err == nil && (f.required && member.IsZero() || mayLack(member)) {
+				return true
+			}
+		}
+	default:
+		for i := range value.Len() {
+			if mayLack(value.Index(i)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// checkRequired walks a parsed document beside its type. path is empty, or ends with a dot.
+func checkRequired(t reflect.Type, document any, path string) error {
+	if document == nil && t.Kind() == reflect.Pointer {
+		return nil
+	}
+	if t = pointee(t); (deriver{}).ownJSON(t) {
+		return nil
+	}
+	items, _ := document.([]any)
+	members, _ := document.(object)
+	switch {
+	case t.Kind() == reflect.Slice || t.Kind() == reflect.Array:
+		for i, item := range items {
+			if err := checkRequired(t.Elem(), item, path+strconv.Itoa(i)+"."); err != nil {
+				return err
+			}
+		}
+	case t.Kind() == reflect.Map:
+		for key, member := range members {
+			if err := checkRequired(t.Elem(), member, path+key+"."); err != nil {
+				return err
+			}
+		}
+	case hasFields(t):
+		for _, f := range fieldsOf(t) {
+			member := memberNamed(members, f.name)
+			if member == nil && f.required {
+				return fmt.Errorf("%q is required", path+f.name)
+			}
+			if member == nil {
+				continue
+			}
+			if err := checkRequired(f.Type, member, path+f.name+"."); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func checkFields(value reflect.Value, parent []string, document func() any) error {
-	for _, f := range fieldsOf(value.Type()) {
-		member, err := value.FieldByIndexErr(f.Index)
-		if err != nil {
-			continue // promoted through a nil pointer, and so optional
-		}
-		path := append(parent, f.name) //nolint:gocritic // each field's path replaces the last one's
-		matters := f.required || member.Kind() == reflect.Struct || member.Kind() == reflect.Array
-		if matters && member.IsZero() && lookUp(document(), path) == nil {
-			if f.required {
-				return fmt.Errorf("%q is required", strings.Join(path, "."))
-			}
-			continue
-		}
-		if err := checkRequired(member, path, document); err != nil {
-			return err
+// memberNamed ignores letter case if it must, as encoding/json does.
+func memberNamed(members object, name string) any {
+	if member, ok := members[name]; ok {
+		return member
+	}
+	for key, member := range members {
+		if strings.EqualFold(key, name) {
+			return member
 		}
 	}
 	return nil
-}
-
-// lookUp returns what a JSON document has at path, or nil.
-func lookUp(document any, path []string) any {
-	for _, step := range path {
-		switch parent := document.(type) {
-		case object:
-			document = parent[step]
-		case []any:
-			i, err := strconv.Atoi(step)
-			if err != nil || i >= len(parent) {
-				return nil
-			}
-			document = parent[i]
-		default:
-			return nil
-		}
-	}
-	return document
 }

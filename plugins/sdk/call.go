@@ -80,8 +80,8 @@ func (c *Call) Caller() Caller {
 		TimeLeft: time.Duration(reply.nextNumber()) * time.Millisecond,
 		Meta:     reply.next(), Capabilities: reply.next(),
 	}
-	for len(reply) > 0 {
-		caller.Groups = append(caller.Groups, reply.nextText())
+	for groups := message(reply.next()); len(groups) > 0; {
+		caller.Groups = append(caller.Groups, groups.nextText())
 	}
 	return caller
 }
@@ -104,16 +104,17 @@ func (c *Call) AskUser(question string) (answer string, answered bool, err error
 	return string(value), answered, err
 }
 
-// AskModel asks the client's model for a completion. The system prompt may be empty.
+// AskModel asks the client's model for a completion. The system prompt may be empty, and
+// a maxTokens of zero means 1,024.
 func (c *Call) AskModel(prompt, system string, maxTokens int) (string, error) {
 	reply, err := c.request(hostAskModel, message{}.text(prompt).text(system).number(uint64(max(maxTokens, 0))))
 	return reply.nextText(), err
 }
 
 // Ask sends "elicitation/create", "sampling/createMessage" or "roots/list" to the client
-// with MCP's params, and unmarshals MCP's result into result.
+// with MCP's params, which may be nil, and unmarshals MCP's result into result.
 func (c *Call) Ask(method string, params, result any) error {
-	encoded, err := json.Marshal(params)
+	encoded, err := encodeArguments(params)
 	if err != nil {
 		return err
 	}

@@ -3,9 +3,13 @@
 package sdk
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
+	"slices"
+	"strings"
 )
 
 // A Fake stands in for the node in a native test. The zero value is ready to use, and
@@ -14,13 +18,17 @@ type Fake struct {
 	// State holds what calls have committed, and Cache what they have cached. Nothing expires.
 	State, Cache map[string][]byte
 
+	// Config and Secrets are the plugin's.
 	Config, Secrets map[string]string
-	Caller          Caller
 
-	// HTTP answers the plugin's requests.
+	// Caller is who calls. Its zero fields stand for "program", with 30 seconds left.
+	Caller Caller
+
+	// HTTP answers the plugin's requests. A Status of zero is 200.
 	HTTP func(Request) (Response, error)
 
 	// Tools, by address, are what the plugin may call. Their results are read as [Tool] says.
+	// An [*Error] stands for a failure of the node's, and any other error for the tool's own.
 	Tools map[string]func(arguments json.RawMessage) (any, error)
 
 	// User, Model and Client answer [Call.AskUser], [Call.AskModel] and [Call.Ask].
@@ -36,18 +44,63 @@ type Fake struct {
 }
 
 // Call runs a registered tool. The arguments are marshalled as JSON, and may be nil.
-// If the tool fails, the error has its text and its writes are dropped.
+// If the tool fails, the error has its text and its writes are dropped. A tool that no
+// node could list fails too.
 func (f *Fake) Call(tool string, arguments any) (Reply, error) {
+	if t := plugin.byName[tool]; t != nil {
+		if _, err := t.define(); err != nil {
+			return Reply{}, err
+		}
+	}
 	encoded, err := encodeArguments(arguments)
 	if err != nil {
 		return Reply{}, err
 	}
-	defer func() { f.written = nil }()
-	code, output := plugin.serve(&Call{host: f}, opTool, message{}.text(tool).bytes(encoded))
-	if fields := message(output); code == statusError {
-		return Reply{}, &Error{Code: fields.nextText(), Message: fields.nextText()}
+	return f.serve(opTool, message{}.text(tool).bytes(encoded))
+}
+
+// Prompt runs a registered prompt, and returns its text.
+func (f *Fake) Prompt(name string, arguments map[string]string) (string, error) {
+	reply, err := f.serve(opRequest, message{}.text("prompts/get").text(name).bytes(mustMarshal(object{"arguments": arguments})))
+	if err != nil {
+		return "", err
 	}
-	reply, err := readReply(tool, replyFields(code, output))
+	var result struct {
+		Messages [1]struct{ Content struct{ Text string } }
+	}
+	err = json.Unmarshal(reply.Result, &result)
+	return result.Messages[0].Content.Text, err
+}
+
+// Resource reads a registered resource.
+func (f *Fake) Resource(uri string) (string, error) {
+	reply, err := f.serve(opRequest, message{}.text("resources/read").text(uri).text("{}"))
+	if err != nil {
+		return "", err
+	}
+	var result struct{ Contents [1]struct{ Text string } }
+	err = json.Unmarshal(reply.Result, &result)
+	return result.Contents[0].Text, err
+}
+
+// passedOn are the codes that a node lets a tool fail with. Any other leaves a plain failure.
+var passedOn = []string{"denied", "conflict", "too_large", "overloaded", "unavailable", "timeout"}
+
+func (f *Fake) serve(op uint32, input message) (Reply, error) {
+	defer func() { f.written = nil }()
+	code, output := plugin.serve(&Call{host: f}, op, input)
+	if fields := message(output); code == statusError {
+		failure := &Error{Code: fields.nextText(), Message: fields.nextText()}
+		if slices.Contains(passedOn, failure.Code) {
+			return Reply{}, failure
+		}
+		code, output = statusFailure, []byte(failure.Message)
+	}
+	fields, err := replyFields(code, output)
+	if err != nil {
+		return Reply{}, err
+	}
+	reply, err := readReply("", fields)
 	if err != nil {
 		return reply, errors.New(reply.Text)
 	}
@@ -56,36 +109,37 @@ func (f *Fake) Call(tool string, arguments any) (Reply, error) {
 }
 
 // replyFields returns a tool's output as the node would give it to a calling plugin.
-func replyFields(code status, output []byte) message {
-	type content struct {
-		Type string `json:"type"`
-		Text string `json:"text"`
+func replyFields(code status, output []byte) (message, error) {
+	if code != statusResult {
+		whole := object{"content": []object{{"type": "text", "text": string(output)}}}
+		switch code {
+		case statusStructured:
+			whole["structuredContent"] = json.RawMessage(output)
+		case statusFailure:
+			whole["isError"] = true
+		}
+		output = mustMarshal(whole)
 	}
 	var result struct {
-		Content    []content       `json:"content"`
-		Structured json.RawMessage `json:"structuredContent,omitempty"`
-		IsError    bool            `json:"isError,omitempty"`
+		Content           []struct{ Type, Text string }
+		StructuredContent json.RawMessage
+		IsError           bool
+		ResultType        string
 	}
-	if code != statusResult {
-		result.Content, result.IsError = []content{{"text", string(output)}}, code == statusFailure
-		if code == statusStructured {
-			result.Structured = output
-		}
-		output = mustMarshal(result)
-	} else if err := json.Unmarshal(output, &result); err != nil {
-		return replyFields(statusFailure, []byte("the result is not an MCP result: "+err.Error()))
+	if !isObject(output) || json.Unmarshal(output, &result) != nil || cmp.Or(result.ResultType, "complete") != "complete" {
+		return nil, &Error{Code: "protocol", Message: fmt.Sprintf("%.200q is not a complete MCP result", output)}
 	}
-	var text []byte
+	var texts []string
 	for _, piece := range result.Content {
 		if piece.Type == "text" {
-			text = append(append(text, '\n'), piece.Text...)
+			texts = append(texts, piece.Text)
 		}
 	}
 	var failed uint64
 	if result.IsError {
 		failed = 1
 	}
-	return message{}.number(failed).bytes(text[min(1, len(text)):]).bytes(result.Structured).bytes(output)
+	return message{}.number(failed).text(strings.Join(texts, "\n")).bytes(result.StructuredContent).bytes(output), nil
 }
 
 func (f *Fake) readable() map[string][]byte {

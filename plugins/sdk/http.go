@@ -35,15 +35,15 @@ type Response struct {
 // No status is an error.
 func (c *Call) HTTP(request Request) (Response, error) {
 	fields := message{}.text(request.Method).text(request.URL).bytes(request.Body)
-	reply, err := c.request(hostHTTP, fields.header(request.Header))
+	reply, err := c.request(hostHTTP, fields.bytes(request.Header.encode()))
 	if err != nil {
 		return Response{}, err
 	}
-	return Response{Status: int(reply.nextNumber()), Body: reply.next(), Header: reply.restAsHeader()}, nil
+	return Response{Status: int(reply.nextNumber()), Body: reply.next(), Header: decodeHeader(reply.next())}, nil
 }
 
-func (m message) header(header Header) message {
-	for name, values := range header {
+func (h Header) encode() (m message) {
+	for name, values := range h {
 		for _, value := range values {
 			m = m.text(name).text(value)
 		}
@@ -51,9 +51,9 @@ func (m message) header(header Header) message {
 	return m
 }
 
-func (m *message) restAsHeader() Header {
+func decodeHeader(m message) Header {
 	header := Header{}
-	for len(*m) > 0 {
+	for len(m) > 0 {
 		name := m.nextText()
 		header[name] = append(header[name], m.nextText())
 	}

@@ -1,14 +1,11 @@
 package sdk
 
 import (
-	"cmp"
 	"encoding"
 	"encoding/json"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -16,6 +13,7 @@ import (
 type schema struct {
 	Type        any        `json:"type,omitempty"` // a name, or a name and "null"
 	Description string     `json:"description,omitempty"`
+	Minimum     *int       `json:"minimum,omitempty"`
 	Format      string     `json:"format,omitempty"`
 	Encoding    string     `json:"contentEncoding,omitempty"`
 	Items       *schema    `json:"items,omitempty"`
@@ -40,10 +38,13 @@ func (p properties) MarshalJSON() ([]byte, error) {
 	return []byte("{" + strings.Join(members, ",") + "}"), nil
 }
 
+// A badType is the panic of a type that has no schema. It says why.
+type badType string
+
 func inputSchema(t reflect.Type) json.RawMessage {
 	derived := deriver{}.plain(pointee(t))
 	if derived.Type != nil && derived.Type != "object" {
-		panic(fmt.Sprintf("a tool's input must be a struct or a map, not %s", t))
+		panic(badType("its input must be a struct or a map, not " + t.String()))
 	}
 	derived.Type = "object"
 	return mustMarshal(derived)
@@ -61,14 +62,34 @@ func outputSchema(t reflect.Type) json.RawMessage {
 }
 
 type deriver struct {
-	// output makes slices and maps nullable, as encoding/json writes nil ones.
+	// output asks for what encoding/json writes, in which nil is null, and not what it reads.
 	output bool
 	// within are the types being derived, so that a recursive one ends.
 	within []reflect.Type
 }
 
-func (d deriver) derive(t reflect.Type) schema {
-	derived := d.plain(pointee(t))
+// ownJSON and ownText report whether a type has its own methods for the deriver's direction.
+func (d deriver) ownJSON(t reflect.Type) bool {
+	if d.output {
+		return implements[json.Marshaler](t)
+	}
+	return implements[json.Unmarshaler](t)
+}
+
+func (d deriver) ownText(t reflect.Type) bool {
+	if d.output {
+		return implements[encoding.TextMarshaler](t)
+	}
+	return implements[encoding.TextUnmarshaler](t)
+}
+
+func (d deriver) isKey(t reflect.Type) bool {
+	return t.Kind() == reflect.String || isSigned(t.Kind()) || isUnsigned(t.Kind()) || d.ownText(pointee(t))
+}
+
+func (d deriver) derive(t reflect.Type) schema { return d.orNull(t, d.plain(pointee(t))) }
+
+func (d deriver) orNull(t reflect.Type, derived schema) schema {
 	nullable := t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice || t.Kind() == reflect.Map
 	if d.output && nullable && derived.Type != nil {
 		derived.Type = []any{derived.Type, "null"}
@@ -82,33 +103,35 @@ func (d deriver) plain(t reflect.Type) schema {
 		return schema{Type: "string", Format: "date-time"}
 	case t == reflect.TypeFor[json.Number]():
 		return schema{Type: "number"}
-	case slices.Contains(d.within, t) || implements[json.Marshaler](t) || implements[json.Unmarshaler](t):
+	case slices.Contains(d.within, t) || d.ownJSON(t):
 		return schema{}
-	case implements[encoding.TextMarshaler](t):
+	case d.ownText(t):
 		return schema{Type: "string"}
 	}
 	d.within = append(slices.Clip(d.within), t)
 	switch kind := t.Kind(); {
 	case kind == reflect.Bool:
 		return schema{Type: "boolean"}
-	case kind >= reflect.Int && kind <= reflect.Uintptr:
+	case isSigned(kind):
 		return schema{Type: "integer"}
+	case isUnsigned(kind):
+		return schema{Type: "integer", Minimum: new(0)}
 	case kind == reflect.Float32 || kind == reflect.Float64:
 		return schema{Type: "number"}
 	case kind == reflect.String:
 		return schema{Type: "string"}
-	case kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
+	case kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && (!d.output || !d.ownJSON(t.Elem()) && !d.ownText(t.Elem())):
 		return schema{Type: "string", Encoding: "base64"}
 	case kind == reflect.Slice || kind == reflect.Array:
 		return schema{Type: "array", Items: new(d.derive(t.Elem()))}
-	case kind == reflect.Map:
+	case kind == reflect.Map && d.isKey(t.Key()):
 		return schema{Type: "object", Values: new(d.derive(t.Elem()))}
 	case kind == reflect.Struct:
 		return d.structure(t)
 	case kind == reflect.Interface:
 		return schema{}
 	default:
-		panic(fmt.Sprintf("%s has no JSON form", t))
+		panic(badType(t.String() + " has no JSON form"))
 	}
 }
 
@@ -117,7 +140,7 @@ func (d deriver) structure(t reflect.Type) schema {
 	for _, f := range fieldsOf(t) {
 		member := d.derive(f.Type)
 		if f.quoted {
-			member = d.derive(reflect.TypeFor[string]())
+			member = d.orNull(f.Type, schema{Type: "string"})
 		}
 		member.Description = f.Tag.Get("jsonschema")
 		derived.Properties = append(derived.Properties, property{f.name, member})
@@ -128,51 +151,8 @@ func (d deriver) structure(t reflect.Type) schema {
 	return derived
 }
 
-// A field is a struct field as encoding/json sees it.
-type field struct {
-	reflect.StructField
-	name             string
-	required, quoted bool
-}
-
-var knownFields sync.Map // reflect.Type → []field
-
-func fieldsOf(t reflect.Type) []field {
-	if known, ok := knownFields.Load(t); ok {
-		return known.([]field)
-	}
-	var fields []field
-	var opaque []int // the last embedded field whose own fields are not promoted
-	for _, f := range reflect.VisibleFields(t) {
-		tag := f.Tag.Get("json")
-		name, options, _ := strings.Cut(tag, ",")
-		promotes := f.Anonymous && name == "" && pointee(f.Type).Kind() == reflect.Struct
-		if promotes || len(opaque) > 0 && len(f.Index) > len(opaque) && slices.Equal(f.Index[:len(opaque)], opaque) {
-			continue
-		}
-		if f.Anonymous {
-			opaque = f.Index
-		}
-		if tag == "-" || !f.IsExported() {
-			continue
-		}
-		has := func(option string) bool { return slices.Contains(strings.Split(options, ","), option) }
-		optional := has("omitempty") || has("omitzero") || behindPointer(t, f.Index)
-		fields = append(fields, field{f, cmp.Or(name, f.Name), !optional, has("string")})
-	}
-	knownFields.Store(t, fields)
-	return fields
-}
-
-// behindPointer reports whether a field is a pointer, or is promoted through one.
-func behindPointer(t reflect.Type, index []int) bool {
-	for _, i := range index {
-		if t = t.Field(i).Type; t.Kind() == reflect.Pointer {
-			return true
-		}
-	}
-	return false
-}
+func isSigned(kind reflect.Kind) bool   { return kind >= reflect.Int && kind <= reflect.Int64 }
+func isUnsigned(kind reflect.Kind) bool { return kind >= reflect.Uint && kind <= reflect.Uintptr }
 
 func pointee(t reflect.Type) reflect.Type {
 	for t.Kind() == reflect.Pointer {

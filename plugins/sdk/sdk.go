@@ -18,6 +18,7 @@
 package sdk
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,17 +34,26 @@ func Image(data []byte, mimeType string) Result {
 	return mustMarshal(object{"content": []object{{"type": "image", "data": data, "mimeType": mimeType}}})
 }
 
-// A Hint tells clients how a tool behaves.
-type Hint string
+// A Hint tells clients how a tool behaves, or how to show it. It is one of MCP's tool annotations.
+type Hint struct {
+	name  string
+	value any
+}
 
-// The hints.
-const (
-	ReadOnly    Hint = "readOnlyHint"
-	Idempotent  Hint = "idempotentHint"
-	Destructive Hint = "destructiveHint"
+// Without hints, clients assume that a tool may destroy data and reach anywhere.
+var (
+	ReadOnly    = Hint{"readOnlyHint", true}     // it changes nothing
+	Idempotent  = Hint{"idempotentHint", true}   // repeating it changes nothing more
+	Destructive = Hint{"destructiveHint", true}  // it may delete or overwrite
+	Additive    = Hint{"destructiveHint", false} // it only adds
+	ClosedWorld = Hint{"openWorldHint", false}   // it reaches nothing outside its own data
 )
 
-// Tool registers a tool, whose schemas come from its types.
+// Title gives a tool a name for people to read.
+func Title(title string) Hint { return Hint{"title", title} }
+
+// Tool registers a tool, whose schemas come from its types. Like the other functions that
+// register, it is for an init function, and panics if the name is taken.
 //
 // In is a struct or a map. A field is required unless it is a pointer or its json tag
 // has omitempty or omitzero, and its jsonschema tag describes it. An Out that is a
@@ -89,29 +99,30 @@ func Prompt(name, description string, arguments []string, fn func(c *Call, argum
 		declared[i] = object{"name": argument}
 	}
 	plugin.prompts = append(plugin.prompts, object{"name": name, "description": description, "arguments": declared})
-	plugin.requests[request{"prompts/get", name}] = func(c *Call, params []byte) (object, error) {
+	plugin.addHandler(request{"prompts/get", name}, func(c *Call, params []byte) (object, error) {
 		var in struct{ Arguments map[string]string }
 		if err := json.Unmarshal(params, &in); err != nil {
 			return nil, fmt.Errorf("invalid arguments: %w", err)
 		}
 		text, err := fn(c, in.Arguments)
 		return object{"messages": []object{{"role": "user", "content": object{"type": "text", "text": text}}}}, err
-	}
+	})
 }
 
 // Resource registers a resource whose content is text.
 func Resource(uri, name, mimeType string, fn func(*Call) (string, error)) {
 	plugin.resources = append(plugin.resources, object{"uri": uri, "name": name, "mimeType": mimeType})
-	plugin.requests[request{"resources/read", uri}] = func(c *Call, _ []byte) (object, error) {
+	plugin.addHandler(request{"resources/read", uri}, func(c *Call, _ []byte) (object, error) {
 		text, err := fn(c)
 		return object{"contents": []object{{"uri": uri, "mimeType": mimeType, "text": text}}}, err
-	}
+	})
 }
 
 // Instruct sets the text that tells a model how to use the plugin.
 func Instruct(instructions string) { plugin.instructions = instructions }
 
-// Needs are the grants and settings that a plugin asks its operator for.
+// Needs are the grants that a plugin asks its operator for, and the names of the config
+// values and secrets that it reads.
 type Needs struct {
 	State   bool     `json:"state,omitempty"`
 	Hosts   []string `json:"hosts,omitempty"`
@@ -124,15 +135,19 @@ type Needs struct {
 // Need declares what "meshlite plugin inspect" should show. It grants nothing.
 func Need(needs Needs) { plugin.needs = needs }
 
-func encodeOutput(out any) (status, []byte, error) {
-	switch out := out.(type) {
+func encodeOutput[Out any](out Out) (status, []byte, error) {
+	switch out := any(out).(type) {
 	case string:
 		return statusText, []byte(out), nil
 	case Result:
 		return statusResult, out, nil
 	}
-	value, err := json.Marshal(out)
-	if err == nil && string(value) == "null" && outputSchema(reflect.TypeOf(out)) != nil {
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false) // a model reads this text
+	err := encoder.Encode(&out)  // by pointer, or methods that take one would be passed over
+	value := bytes.TrimSuffix(encoded.Bytes(), []byte("\n"))
+	if string(value) == "null" && outputSchema(reflect.TypeFor[Out]()) != nil {
 		err = errors.New("the tool returned neither a value nor an error")
 	}
 	return statusStructured, value, err

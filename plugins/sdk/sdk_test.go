@@ -2,7 +2,6 @@ package sdk
 
 import (
 	"encoding/json"
-	"errors"
 	"net/netip"
 	"reflect"
 	"strings"
@@ -47,7 +46,7 @@ func TestSchemasComeFromTypes(t *testing.T) {
 		`{"type":"object","properties":{"name":{"type":"string","description":"who orders"},"count":{"type":"integer"},"page":{"type":"integer"},`,
 		`"gift":` + itemSchema,
 		`"when":{"type":"string","format":"date-time"},"extra":{},"photo":{"type":"string","contentEncoding":"base64"},"from":{"type":"string"}`,
-		`"weights":{"type":"object","additionalProperties":{"type":"integer"}},"id":{"type":"string"}},"required":["name","count"]}`,
+		`"weights":{"type":"object","additionalProperties":{"type":"integer","minimum":0}},"id":{"type":"string"}},"required":["name","count"]}`,
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("the schema %s lacks %s", got, want)
@@ -86,35 +85,5 @@ func TestOutputs(t *testing.T) {
 	}
 	if reply, err := node.Call("image", nil); err != nil || string(reply.Result) != `{"content":[{"data":"AQ==","mimeType":"image/png","type":"image"}]}` {
 		t.Errorf("got %s, %v", reply.Result, err)
-	}
-}
-
-// callOnce runs fn as a tool.
-func callOnce(node *Fake, fn func(*Call) error) error {
-	Tool("once", "", func(c *Call, _ struct{}) (string, error) { return "", fn(c) })
-	defer delete(plugin.byName, "once")
-	_, err := node.Call("once", nil)
-	return err
-}
-
-func TestTheFakeKeepsOnlyCommittedWrites(t *testing.T) {
-	var node Fake
-	var leaked *Call
-	err := callOnce(&node, func(c *Call) error {
-		leaked = c
-		if err := errors.Join(c.State().Put("kept", nil), c.State().Commit(), c.State().Put("lost", nil)); err != nil {
-			t.Error(err)
-		}
-		_, err := c.HTTP(Request{URL: "https://example.com"})
-		return err
-	})
-	if refusal, ok := errors.AsType[*Error](err); !ok || refusal.Code != "denied" {
-		t.Errorf("got %v", err)
-	}
-	if _, kept := node.State["kept"]; !kept || len(node.State) != 1 {
-		t.Errorf("the state is %q", node.State)
-	}
-	if leaked.State().Put("late", nil) == nil {
-		t.Error("a call that has ended still reaches the host")
 	}
 }

@@ -1,6 +1,7 @@
 package sdk
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,6 +55,13 @@ func (r *registry) addTool(t *toolEntry) {
 	r.tools, r.byName[t.name] = append(r.tools, t), t
 }
 
+func (r *registry) addHandler(key request, handle requestHandler) {
+	if r.requests[key] != nil {
+		panic(fmt.Sprintf("%q is registered twice for %s", key.name, key.method))
+	}
+	r.requests[key] = handle
+}
+
 func (r *registry) serve(c *Call, op uint32, input message) (status, []byte) {
 	code, output, err := r.run(c, op, input)
 	c.end()
@@ -69,7 +77,8 @@ func (r *registry) serve(c *Call, op uint32, input message) (status, []byte) {
 func (r *registry) run(c *Call, op uint32, input message) (status, []byte, error) {
 	switch op {
 	case opDescribe:
-		return statusResult, r.manifest(), nil
+		manifest, err := r.manifest()
+		return statusResult, manifest, err
 	case opTool:
 		name, arguments := input.next(), input.next()
 		if t := r.byName[string(name)]; t != nil {
@@ -88,27 +97,50 @@ func (r *registry) run(c *Call, op uint32, input message) (status, []byte, error
 	}
 }
 
-func (r *registry) manifest() []byte {
-	type definition struct {
-		Name         string          `json:"name"`
-		Description  string          `json:"description,omitempty"`
-		InputSchema  json.RawMessage `json:"inputSchema"`
-		OutputSchema json.RawMessage `json:"outputSchema,omitempty"`
-		Annotations  map[Hint]bool   `json:"annotations,omitempty"`
-	}
+func (r *registry) manifest() ([]byte, error) {
 	tools := make([]definition, len(r.tools))
 	for i, t := range r.tools {
-		input, output := t.schemas()
-		if !json.Valid(input) {
-			panic(fmt.Sprintf("the schema of the tool %q is not JSON", t.name))
-		}
-		tools[i] = definition{t.name, t.description, input, output, map[Hint]bool{}}
-		for _, hint := range t.hints {
-			tools[i].Annotations[hint] = true
+		var err error
+		if tools[i], err = t.define(); err != nil {
+			return nil, err
 		}
 	}
-	return mustMarshal(object{
+	return json.Marshal(object{
 		"tools": tools, "prompts": r.prompts, "resources": r.resources,
 		"instructions": r.instructions, "needs": r.needs,
 	})
+}
+
+type definition struct {
+	Name         string          `json:"name"`
+	Description  string          `json:"description,omitempty"`
+	InputSchema  json.RawMessage `json:"inputSchema"`
+	OutputSchema json.RawMessage `json:"outputSchema,omitempty"`
+	Annotations  object          `json:"annotations,omitempty"`
+}
+
+func (t *toolEntry) define() (d definition, err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case badType:
+			err = fmt.Errorf("the tool %q: %s", t.name, cause)
+		default:
+			panic(cause)
+		}
+	}()
+	d = definition{Name: t.name, Description: t.description, Annotations: object{}}
+	d.InputSchema, d.OutputSchema = t.schemas()
+	if !isObject(d.InputSchema) {
+		return d, fmt.Errorf("the tool %q: its schema is not a JSON object", t.name)
+	}
+	for _, hint := range t.hints {
+		d.Annotations[hint.name] = hint.value
+	}
+	delete(d.Annotations, "") // the zero Hint says nothing
+	return d, nil
+}
+
+func isObject(value []byte) bool {
+	return bytes.HasPrefix(bytes.TrimSpace(value), []byte("{")) && json.Valid(value)
 }

@@ -7,9 +7,12 @@ import (
 
 // A Listing is a tool that the plugin may call.
 type Listing struct {
+	// Address is what [Call.CallTool] takes.
 	Address     string          `json:"-"`
 	Description string          `json:"description"`
 	InputSchema json.RawMessage `json:"inputSchema"`
+	// Definition is the whole of MCP's, with any annotations and output schema.
+	Definition json.RawMessage `json:"-"`
 }
 
 // Tools lists the tools, anywhere on the mesh, that the "tools" grant allows.
@@ -17,8 +20,8 @@ func (c *Call) Tools() ([]Listing, error) {
 	reply, err := c.request(hostToolsList, nil)
 	var listings []Listing
 	for len(reply) > 0 {
-		listing := Listing{Address: reply.nextText()}
-		if err := json.Unmarshal(reply.next(), &listing); err != nil {
+		listing := Listing{Address: reply.nextText(), Definition: reply.next()}
+		if err := json.Unmarshal(listing.Definition, &listing); err != nil {
 			return nil, fmt.Errorf("read the definition of %s: %w", listing.Address, err)
 		}
 		listings = append(listings, listing)

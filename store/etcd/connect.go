@@ -1,9 +1,5 @@
 // Package etcd keeps the state that replicas share in an etcd cluster. Only a program that
-// imports it links etcd's client:
-//
-//	node, err := runtime.New(runtime.Config{
-//		Store: runtime.Store{Etcd: []string{"127.0.0.1:2379"}, Connect: etcd.Connect},
-//	})
+// imports it links etcd's client.
 package etcd
 
 import (
@@ -25,6 +21,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -38,9 +35,11 @@ const (
 	maxRequest = 256 << 20
 )
 
-// Connect opens the store that cfg names, and fails if the cluster does not answer within
-// cfg.Timeout. The context bounds only that wait.
-func Connect(ctx context.Context, cfg store.Config) (store.Shared, error) {
+// Driver returns the value for [store.Config.Driver]. With it, a node fails to start if the
+// cluster does not answer within the configured timeout.
+func Driver() store.Driver { return kv.NewDriver(connect) }
+
+func connect(ctx context.Context, cfg kv.Config) (kv.Shared, error) {
 	cfg.Prefix = strings.TrimSuffix(cmp.Or(cfg.Prefix, defaultPrefix), "/") + "/"
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	cfg.Lease = cmp.Or(cfg.Lease, defaultLease)
@@ -87,7 +86,7 @@ func (s *cluster) logIn(ctx context.Context, settings clientv3.Config) error {
 }
 
 // clientSettings leaves out the credentials.
-func clientSettings(cfg store.Config) (clientv3.Config, error) {
+func clientSettings(cfg kv.Config) (clientv3.Config, error) {
 	if err := cfg.Check(); err != nil {
 		return clientv3.Config{}, err
 	}
@@ -110,8 +109,8 @@ func clientSettings(cfg store.Config) (clientv3.Config, error) {
 }
 
 // tlsSettings returns nil for plain connections.
-func tlsSettings(cfg store.Config) (*tls.Config, error) {
-	secure := func(address string) bool { return strings.HasPrefix(address, "https://") }
+func tlsSettings(cfg kv.Config) (*tls.Config, error) {
+	secure := func(address string) bool { return strings.HasPrefix(strings.ToLower(address), "https://") }
 	if cfg.CA+cfg.Cert == "" && !slices.ContainsFunc(cfg.Etcd, secure) {
 		return nil, nil
 	}
@@ -141,7 +140,7 @@ func (s *cluster) checkFormat(ctx context.Context, key string) error {
 	err := s.do(ctx, repeatable, func(ctx context.Context) (err error) {
 		reply, err = s.client.Txn(ctx).
 			If(clientv3.Compare(clientv3.ModRevision(key), "=", 0)).
-			Then(clientv3.OpPut(key, strconv.Itoa(store.Format))).
+			Then(clientv3.OpPut(key, strconv.Itoa(kv.Format))).
 			Else(clientv3.OpGet(key)).
 			Commit()
 		return err
@@ -149,7 +148,7 @@ func (s *cluster) checkFormat(ctx context.Context, key string) error {
 	if err != nil || reply.Succeeded {
 		return err
 	}
-	if err := store.CheckFormat(reply.Responses[0].GetResponseRange().Kvs[0].Value); err != nil {
+	if err := kv.CheckFormat(reply.Responses[0].GetResponseRange().Kvs[0].Value); err != nil {
 		return tool.Errorf(tool.Unavailable, tool.NotRun, "the store in %s %w", s.name, err)
 	}
 	return nil

@@ -86,13 +86,13 @@ func (s *cluster) refusal(err error, outcome tool.Outcome) error {
 	return tool.Errorf(tool.Unavailable, outcome, "%s: %w", s.name, err)
 }
 
-// awaitReturn ends an outage when etcd answers again.
+// awaitReturn ends an outage when etcd answers again, even if only to refuse the credentials.
 func (s *cluster) awaitReturn() {
 	for more := true; more; more = pause(s.ctx) {
 		ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(s.ctx), s.timeout)
 		_, err := s.client.Get(ctx, s.root)
 		cancel()
-		if err == nil {
+		if answer, ok := errors.AsType[rpctypes.EtcdError](err); err == nil || ok && answer.Code() != codes.Unavailable {
 			s.outage.Store(nil)
 			return
 		}

@@ -73,11 +73,11 @@ cache_delete
 cache_get
 secret|open sesame
 config|http://127.0.0.1:…
-http|\a2\01\00\00\00\00\00\00|PUT body Ada|Content-Length|12|Content-Type|text/plain…
+http|\a2\01\00\00\00\00\00\00|PUT body Ada|\0e\00\00\00Content-Length\02\00\00\0012\0c\00\00\00Content-Type\19\00\00\00text/plain…
 http!|denied|…|not_run
 tools_list|math/add|{…"inputSchema"…}
 tools_call|\00\00\00\00\00\00\00\00|{"a":2,"b":3}|{"a":2,"b":3}|{…"structuredContent"…}
-caller|program|…\00\00\00\00||{…"elicitation"…}|eng
+caller|program|…\00\00\00\00||{…"elicitation"…}|\03\00\00\00eng
 progress
 log
 ask_user|Ada

@@ -8,12 +8,14 @@ import (
 	"encoding/json"
 	"flag"
 	"io"
-	"net"
 	"os"
 	"os/exec"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/oauthtest"
+	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
@@ -24,13 +26,20 @@ var record = flag.Bool("record", false, "write the files in testdata again, befo
 // century keeps what the stores hold from expiring.
 const century = 100 * 365 * 24 * time.Hour
 
+var lasting = tool.Limits{Retention: century, TaskTimeout: century}
+
 // facts are what the nodes said while their stores were made. The secrets open nothing else.
 type facts struct {
-	HubKey    string `json:"hubKey"`
-	LaptopKey string `json:"laptopKey"`
-	Token     string `json:"token"`
-	Invite    string `json:"invite"`
-	Task      string `json:"task"`
+	HubKey          string `json:"hubKey"`
+	LaptopKey       string `json:"laptopKey"`
+	Token           string `json:"token"`
+	Invite          string `json:"invite"`
+	CancelledInvite string `json:"cancelledInvite"`
+	API             string `json:"api"`
+	AccessToken     string `json:"accessToken"`
+	RefreshToken    string `json:"refreshToken"`
+	// Tasks has ids, by what became of each.
+	Tasks map[string]string `json:"tasks"`
 }
 
 // recordPlugin builds plugin.wasm.
@@ -42,33 +51,138 @@ func recordPlugin(t *testing.T) {
 	must(t, os.Chmod(pluginPath, 0o644))
 }
 
-// recordStores gives the node "hub" one of everything that a store keeps, and has "laptop" join it.
-func recordStores(t *testing.T) {
-	ctx, hubDir, laptopDir := t.Context(), t.TempDir(), t.TempDir()
-	hub, address := startHub(t, hubDir, "then")
-	laptop := startGuest(t, "laptop", laptopDir, address)
-	known := facts{HubKey: hub.MeshKey(), LaptopKey: laptop.MeshKey()}
+// A recording is the data folders of three nodes: "hub", its peer "laptop", and "former", which
+// the hub has removed. Between them they hold every kind of record.
+type recording struct {
+	facts
+	dirs map[string]string
+}
 
-	var err error
-	known.Invite, err = hub.Invite(ctx, runtime.InviteOptions{Lifetime: century, Uses: 2})
+func makeStores(t *testing.T) *recording {
+	r := &recording{dirs: map[string]string{"hub": t.TempDir(), "laptop": t.TempDir(), "former": t.TempDir()}}
+	upstream := startAPI(t, then, "")
+	upstream.Change(func() { upstream.Lifetime = 0 }) // no expiry
+	hub, address := startHub(t, r.dirs["hub"], upstream)
+	r.HubKey, r.API, r.Tasks = hub.MeshKey(), upstream.URL, map[string]string{}
+	r.finishedWork(t, hub)
+	r.credentials(t, hub, upstream)
+	r.peers(t, hub, address)
+	must(t, hub.Close()) // writes the journal
+	r.unfinishedWork(t, upstream)
+	r.expiredWork(t)
+	return r
+}
+
+func (r *recording) startTask(t *testing.T, hub *runtime.Node, name, address string, args any, options ...runtime.CallOption) {
+	task, err := hub.StartTask(t.Context(), address, args, options...)
 	must(t, err)
-	_, err = laptop.Join(ctx, known.Invite)
-	must(t, err)
-	known.Token, err = hub.CreateToken(ctx, "ci", runtime.TokenOptions{Allow: []string{"clock/*"}})
-	must(t, err)
+	r.Tasks[name] = task.ID
+}
+
+func (r *recording) finishedWork(t *testing.T, hub *runtime.Node) {
 	call(t, hub, "fixture/keep", map[string]string{"note": "from the first release"})
 	call(t, hub, "clock/time", nil, runtime.WithIdempotencyKey("once"))
-	task, err := hub.StartTask(ctx, "clock/time", nil)
-	must(t, err)
-	_, err = hub.WaitTask(ctx, task.ID)
-	must(t, err)
-	known.Task = task.ID
+	r.startTask(t, hub, "completed", "clock/time", nil)
+	awaitTask(t, hub, r.Tasks["completed"])
 
+	brief := runtime.WithTimeout(time.Second)
+	r.startTask(t, hub, "failed", "clock/wait", nil, brief)
+	_, err := hub.Call(t.Context(), "clock/wait", nil, brief, runtime.WithIdempotencyKey("failed"))
+	want(t, "a keyed call that waits", tool.CodeOf(err), tool.Timeout)
+	awaitTask(t, hub, r.Tasks["failed"])
+	r.startTask(t, hub, "cancelled", "clock/wait", nil)
+	must(t, hub.CancelTask(t.Context(), r.Tasks["cancelled"]))
+}
+
+func (r *recording) credentials(t *testing.T, hub *runtime.Node, upstream *api) {
+	var err error
+	r.Token, err = hub.CreateToken(t.Context(), "ci", runtime.TokenOptions{Allow: []string{"clock/*"}, Lifetime: century})
+	must(t, err)
+	address, err := hub.StartLogin(t.Context(), "api", "")
+	must(t, err)
+	redirected, err := oauthtest.Browse(address)
+	must(t, err)
+	must(t, hub.FinishLogin(t.Context(), "api", redirected))
+	upstream.Change(func() { r.AccessToken, r.RefreshToken = upstream.Access, upstream.Refresh })
+}
+
+func (r *recording) peers(t *testing.T, hub *runtime.Node, address string) {
+	ctx := t.Context()
+	enrol := func(name string) (*runtime.Node, string) {
+		guest := startGuest(t, name, r.dirs[name], address)
+		invite, err := hub.Invite(ctx, runtime.InviteOptions{Lifetime: century, Uses: 2})
+		must(t, err)
+		_, err = guest.Join(ctx, invite)
+		must(t, err)
+		return guest, invite
+	}
+	var laptop, former *runtime.Node
+	laptop, r.Invite = enrol("laptop")
+	r.LaptopKey = laptop.MeshKey()
+	_, body := ask(t, laptop, "", "tools/call", "hub__api__clock__time", `"name":"hub__api__clock__time",`)
+	var reply struct{ Result struct{ TaskID string } }
+	if json.Unmarshal([]byte(body), &reply) != nil || reply.Result.TaskID == "" {
+		t.Fatalf("the hub made no task for the laptop: %s", body)
+	}
+	r.Tasks["elsewhere"] = awaitTask(t, laptop, reply.Result.TaskID).ID
 	must(t, laptop.Close())
+
+	former, r.CancelledInvite = enrol("former")
+	_, err := former.CreateToken(ctx, "last", runtime.TokenOptions{})
+	must(t, err)
+	must(t, former.RevokeToken(ctx, "last"))
+	must(t, former.Close())
+	must(t, hub.RemovePeer(ctx, "former"))
+}
+
+// unfinishedWork leaves the hub's store as a crash would, by way of a backup.
+func (r *recording) unfinishedWork(t *testing.T, upstream *api) {
+	hub, _ := startHub(t, r.dirs["hub"], upstream)
+	r.startTask(t, hub, "interrupted", "clock/wait", watched)
+	r.startTask(t, hub, "retried", "api/clock__wait", watched)
+	r.startTask(t, hub, "expired", "clock/wait", watched)
+	var keyed sync.WaitGroup
+	defer keyed.Wait()
+	keyed.Go(func() { _, _ = hub.Call(t.Context(), "clock/wait", watched, runtime.WithIdempotencyKey("interrupted")) }) // it is cut off below
+	testkit.Eventually(t, "the calls to begin", func() bool { return len(upstream.began) == 4 })
+	r.dirs["hub"] = backUp(t, hub)
+	atOnce, cancel := context.WithCancel(t.Context())
+	cancel()
+	must(t, hub.Shutdown(atOnce))
+}
+
+// expiredWork uses a node that does no upkeep. Its cancellation also leaves the task's runner a signal.
+func (r *recording) expiredWork(t *testing.T) {
+	hub := newNode(t, runtime.Config{Name: "hub", DataDir: r.dirs["hub"], Transient: true, Limits: tool.Limits{Retention: time.Millisecond}})
+	addClock(t, hub, then, nil)
+	must(t, hub.CancelTask(t.Context(), r.Tasks["expired"]))
+	call(t, hub, "clock/time", nil, runtime.WithIdempotencyKey("expired"))
 	must(t, hub.Close())
-	packStore(t, hubDir, "hub")
-	packStore(t, laptopDir, "laptop")
-	text, err := json.MarshalIndent(known, "", "  ")
+}
+
+func awaitTask(t *testing.T, node *runtime.Node, id string) runtime.Task {
+	t.Helper()
+	task, err := node.WaitTask(t.Context(), id)
+	must(t, err)
+	return task
+}
+
+// backUp returns a data folder with a copy of a running node's store.
+func backUp(t *testing.T, node *runtime.Node) string {
+	var file bytes.Buffer
+	must(t, node.Backup(t.Context(), &file))
+	dataDir := t.TempDir()
+	must(t, os.WriteFile(store.Path(dataDir), file.Bytes(), 0o600))
+	return dataDir
+}
+
+// recordStores writes the stores and the facts to testdata.
+func recordStores(t *testing.T) {
+	r := makeStores(t)
+	for name, dataDir := range r.dirs {
+		packStore(t, dataDir, name)
+	}
+	text, err := json.MarshalIndent(r.facts, "", "  ")
 	must(t, err)
 	must(t, os.WriteFile("testdata/facts.json", append(text, '\n'), 0o644))
 }
@@ -102,56 +216,4 @@ func readFacts(t *testing.T) (known facts) {
 	must(t, err)
 	must(t, json.Unmarshal(text, &known))
 	return known
-}
-
-// startHub starts a node whose tool clock/time says when, and returns where it listens for peers.
-func startHub(t *testing.T, dataDir, when string) (*runtime.Node, string) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	hub := newNode(t, runtime.Config{
-		Name: "hub", DataDir: dataDir, Limits: tool.Limits{KeepTime: century},
-		Mesh: runtime.Mesh{Listener: listener, Advertise: "hub.invalid:7701", Export: []string{"clock/*"}},
-	})
-	must(t, runtime.AddFunc(hub, "clock/time", "", func(context.Context, struct{}) (string, error) { return when, nil }))
-	must(t, hub.AddPlugin(t.Context(), "fixture", runtime.Plugin{Module: readPlugin(t), Allow: runtime.Allow{State: true}}))
-	return hub, listener.Addr().String()
-}
-
-// startGuest starts a node that finds the hub's advertised address at hubAddress.
-func startGuest(t *testing.T, name, dataDir, hubAddress string) *runtime.Node {
-	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
-		if address != "hub.invalid:7701" {
-			t.Errorf("%s dials %s", name, address)
-		}
-		return new(net.Dialer).DialContext(ctx, network, hubAddress)
-	}
-	return newNode(t, runtime.Config{Name: name, DataDir: dataDir, Mesh: runtime.Mesh{Dial: dial}})
-}
-
-func newNode(t *testing.T, cfg runtime.Config) *runtime.Node {
-	node, err := runtime.New(cfg)
-	must(t, err)
-	t.Cleanup(func() { must(t, node.Close()) })
-	return node
-}
-
-func call(t *testing.T, node *runtime.Node, address string, args any, options ...runtime.CallOption) string {
-	t.Helper()
-	result, err := node.Call(t.Context(), address, args, options...)
-	must(t, err)
-	return result.Text()
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func want[T comparable](t *testing.T, what string, got, wanted T) {
-	t.Helper()
-	if got != wanted {
-		t.Errorf("%s: got %v, want %v", what, got, wanted)
-	}
 }

@@ -44,7 +44,7 @@ var (
 `
 )
 
-var importLine = regexp.MustCompile(`(?m)^import ".*"$`)
+var importLine = regexp.MustCompile(`(?m)^import (".*"|\([^)]*\))$`)
 
 func TestGoCompiles(t *testing.T) {
 	files := token.NewFileSet()

@@ -58,10 +58,10 @@ func readConfiguration(dir, text, value string) error {
 		problems = append(problems, errors.New(warning))
 	}
 	for _, server := range cfg.Servers {
-		problems = append(problems, server.Err)
+		problems = append(problems, server.Check())
 	}
 	for _, plugin := range cfg.Plugins {
-		problems = append(problems, plugin.Err)
+		problems = append(problems, plugin.Check())
 	}
 	return errors.Join(append(problems, err)...)
 }

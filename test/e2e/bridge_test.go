@@ -34,7 +34,7 @@ func (s *site) awaitNoNode() {
 		}
 	}()
 	testkit.Eventually(s.t, "the node to exit", func() bool {
-		_, err := store.Check(store.Path(s.defaultDataDir()))
+		_, err := store.Check(context.Background(), store.Path(s.defaultDataDir()))
 		return !errors.Is(err, store.ErrInUse)
 	})
 }
@@ -134,6 +134,16 @@ func TestEditorsShareOneNodeThatOutlivesTheFirst(t *testing.T) {
 	}
 	if got := child(second); got != shared {
 		t.Errorf("the second editor reached %s, and the first %s", got, shared)
+	}
+}
+
+func TestServeTakesOverOnceTheLastEditorHasGone(t *testing.T) {
+	t.Parallel()
+	s := fixtureSite(t, "")
+	s.run("serve", "--stdio")
+	node := s.serve()
+	if got := s.nodeInfo().URL; got != node.url {
+		t.Errorf("the node that runs has the URL %q, and not %s", got, node.url)
 	}
 }
 

@@ -2,7 +2,6 @@
 package e2e_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -93,7 +91,7 @@ func (s *site) run(args ...string) string {
 type process struct {
 	t              *testing.T
 	cmd            *exec.Cmd
-	stdout, stderr transcript
+	stdout, stderr testkit.Log
 	exited         chan struct{}
 }
 
@@ -178,22 +176,4 @@ func (s *site) serve(args ...string) *server {
 	s.t.Helper()
 	p := s.start(s.command(context.Background(), append([]string{"serve", "--listen", "127.0.0.1:0"}, args...)...))
 	return &server{p, p.await(`listening on (https?://\S+?/mcp)`)}
-}
-
-// A transcript collects output, and may be read meanwhile.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (t *transcript) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.Write(p)
-}
-
-func (t *transcript) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.String()
 }

@@ -125,7 +125,7 @@ func TestHangupRereadsTheFilesThatTheConfigurationNames(t *testing.T) {
 func TestSecondSignalCutsTheDrainShort(t *testing.T) {
 	needSignals(t)
 	t.Parallel()
-	s := fixtureSite(t, `"limits": {"drainTime": "1h"}`)
+	s := fixtureSite(t, `"limits": {"drainTimeout": "1h"}`)
 	node := s.serve()
 	held := s.start(s.command(context.Background(), "call", "fx/hold"))
 	s.awaitFile("held")

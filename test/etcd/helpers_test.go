@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/internal/etcdtest"
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/store/etcd"
@@ -24,7 +25,7 @@ func startEtcd(t *testing.T, size int, flags ...string) etcdtest.Cluster {
 
 // settings names a new prefix, with a timeout that only a failing test spends.
 func settings(cluster etcdtest.Cluster) store.Config {
-	return store.Config{Etcd: cluster.Addresses(), Prefix: rand.Text(), Timeout: testkit.Patience, Connect: etcd.Connect}
+	return store.Config{Etcd: cluster.Addresses(), Prefix: rand.Text(), Timeout: testkit.Patience, Driver: etcd.Driver()}
 }
 
 // impatient is settings for tests that wait out a timeout or a lease.
@@ -35,9 +36,9 @@ func impatient(t *testing.T, cluster etcdtest.Cluster) store.Config {
 	return cfg
 }
 
-func connect(t *testing.T, cfg store.Config) store.Shared {
+func connect(t *testing.T, cfg store.Config) kv.Shared {
 	t.Helper()
-	shared, err := cfg.Open(t.Context())
+	shared, err := kv.Config(cfg).Open(t.Context())
 	must(t, err)
 	t.Cleanup(func() { shared.Close() })
 	return shared

@@ -18,6 +18,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/internal/storetest"
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
@@ -28,7 +29,7 @@ import (
 func newNode(t *testing.T, name, dataDir string, cfg store.Config) *runtime.Node {
 	t.Helper()
 	mesh := runtime.Mesh{Listen: "127.0.0.1:0", Export: []string{"**"}}
-	node, err := runtime.New(runtime.Config{Name: name, DataDir: dataDir, Store: runtime.Store(cfg), Mesh: mesh})
+	node, err := runtime.New(runtime.Config{Name: name, DataDir: dataDir, Store: cfg, Mesh: mesh})
 	must(t, err)
 	t.Cleanup(func() { must(t, node.Close()) })
 	return node
@@ -77,9 +78,7 @@ func TestPeersAreShared(t *testing.T) {
 	_, err = laptop.Join(t.Context(), invite)
 	must(t, err)
 	knows := func(node *runtime.Node) bool {
-		peers, err := node.Peers(t.Context())
-		must(t, err)
-		return slices.ContainsFunc(peers, func(peer runtime.Peer) bool { return peer.Name == "laptop" })
+		return slices.ContainsFunc(node.Peers(), func(peer runtime.Peer) bool { return peer.Name == "laptop" })
 	}
 	testkit.Eventually(t, "the other replica to know the peer", func() bool { return knows(b) })
 	must(t, b.RemovePeer(t.Context(), "laptop"))
@@ -178,7 +177,7 @@ func TestOnlyCallsThatNeedEtcdFailWithoutIt(t *testing.T) {
 	wantText(t, a, "counter/add", "2")
 	observer := connect(t, cfg)
 	time.Sleep(cfg.Lease + 2*time.Second) // the old registrations run out
-	testkit.Eventually(t, "both to be registered", func() bool { return len(storetest.Content(t, observer, store.ReplicaPrefix)) == 2 })
+	testkit.Eventually(t, "both to be registered", func() bool { return len(storetest.Content(t, observer, kv.ReplicaPrefix)) == 2 })
 }
 
 func TestDataMovesToEtcdAndBack(t *testing.T) {

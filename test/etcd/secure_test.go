@@ -12,13 +12,16 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/internal/storetest"
+	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/store"
 )
 
@@ -56,7 +59,7 @@ func wantRefused(t *testing.T, cfg store.Config, reason string, change func(*sto
 	t.Helper()
 	cfg.Timeout = 2 * time.Second
 	change(&cfg)
-	shared, err := cfg.Open(t.Context())
+	shared, err := kv.Config(cfg).Open(t.Context())
 	if err == nil {
 		shared.Close()
 	}
@@ -112,4 +115,19 @@ func TestLogin(t *testing.T) {
 		await(t, "a watch to signal under a new login", changed)
 	}
 	done(s.Claim(ctx, "claimed", nil))
+
+	// An outage ends even if the login is no good by then, so that errors name today's cause.
+	cfg.Timeout = 2 * time.Second
+	s = connect(t, cfg)
+	done(root.RoleRevokePermission(ctx, cfg.Username, cfg.Prefix, clientv3.GetPrefixRangeEnd(cfg.Prefix)))
+	says := func(cause string) {
+		testkit.Eventually(t, "a read to say "+cause, func() bool {
+			_, err := s.Get(ctx, "k")
+			return err != nil && strings.Contains(err.Error(), cause)
+		})
+	}
+	must(t, cluster[0].Process.Signal(syscall.SIGSTOP))
+	says("did not answer")
+	must(t, cluster[0].Process.Signal(syscall.SIGCONT))
+	says("permission denied")
 }

@@ -31,13 +31,8 @@ http {
 	client_body_temp_path DIR; proxy_temp_path DIR; fastcgi_temp_path DIR; uwsgi_temp_path DIR; scgi_temp_path DIR;
 	server {
 		listen unix:DIR/socket;
-		location / {
-			proxy_pass http://NODE;
-			proxy_http_version 1.1;
-			proxy_read_timeout 2s;
-			proxy_set_header Host $http_host;
-			proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-		}
+		proxy_read_timeout 2s;
+		LOCATION
 	}
 }`
 )
@@ -75,7 +70,11 @@ func behindNginx(t *testing.T, address string) proxied {
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	config, socket := filepath.Join(dir, "nginx.conf"), filepath.Join(dir, "socket")
-	must(t, os.WriteFile(config, []byte(strings.NewReplacer("DIR", dir, "NODE", address).Replace(nginxConfig)), 0o600))
+	before, after, found := strings.Cut(testkit.Snippet(t, "security.md", "nginx"), "127.0.0.1:7700")
+	if !found {
+		t.Fatal("the manual's nginx does not pass requests to the default address")
+	}
+	must(t, os.WriteFile(config, []byte(strings.NewReplacer("DIR", dir, "LOCATION", before+address+after).Replace(nginxConfig)), 0o600))
 	startDaemon(t, installed(t, "nginx"), "-e", "stderr", "-c", config)
 	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial("unix", socket) }
 	testkit.Eventually(t, "nginx listens", func() bool {

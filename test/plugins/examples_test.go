@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
 )
 
@@ -97,4 +98,13 @@ func TestGoExamples(t *testing.T) {
 	answer(t, node, "agent/watch", arguments{"url": page.URL})
 	wantWords(t, answer(t, node, "agent/check", nil), `"checked":1`, "changes")
 	wantWords(t, answer(t, node, "notes/list", nil), page.URL)
+}
+
+func TestTheManualsSmallestPlugin(t *testing.T) {
+	t.Parallel()
+	s, node := newShell(t), newNode(t, runtime.Config{})
+	s.write("smallest.wat", testkit.Snippet(t, "plugin-abi.md", "wat"))
+	s.run("wat2wasm", "smallest.wat", "-o", "smallest.wasm")
+	must(t, node.AddPlugin(t.Context(), "smallest", runtime.Plugin{Path: filepath.Join(s.dir, "smallest.wasm")}))
+	wantText(t, answer(t, node, "smallest/ping", nil), "pong")
 }

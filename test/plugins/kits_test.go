@@ -58,9 +58,7 @@ func TestKits(t *testing.T) {
 			t.Run("JSON", func(t *testing.T) { checkJSON(t, node) })
 			t.Run("host calls", func(t *testing.T) { checkHostCalls(t, node) })
 			t.Run("failures", func(t *testing.T) { checkFailures(t, node) })
-			if language == "rust" {
-				t.Run("prompts and resources", func(t *testing.T) { checkRequests(t, node) })
-			}
+			t.Run("prompts and resources", func(t *testing.T) { checkRequests(t, node) })
 		})
 	}
 }
@@ -149,6 +147,7 @@ func checkHostCalls(t *testing.T, node *runtime.Node) {
 func checkFailures(t *testing.T, node *runtime.Node) {
 	_, err := node.Call(t.Context(), "bare/state", nil)
 	wantWords(t, fmt.Sprint(err), "denied", "allow.state")
+	wantText(t, answer(t, node, "bare/refused", nil), "true")
 	_, err = node.Call(t.Context(), "bare/crash", nil)
 	wantWords(t, fmt.Sprint(err), "crashed", "last words")
 	wantText(t, answer(t, node, "bare/raw", tool.Text("again").JSON), "again")
@@ -162,6 +161,9 @@ func checkRequests(t *testing.T, node *runtime.Node) {
 	resource, err := node.Call(t.Context(), "probe://about", nil, with(tool.ReadResource))
 	must(t, err)
 	wantWords(t, string(resource.JSON), `"mimeType":"text/plain","text":"A probe"`)
+	_, err = node.Call(t.Context(), "probe/brief", nil, with(tool.GetPrompt))
+	wantWords(t, fmt.Sprint(err), `"topic" must be a string`)
+	wantText(t, answer(t, node, "probe/refused", nil), "false") // a tool's text is plain again
 }
 
 func TestPluginBuiltWithExtismsOwnKit(t *testing.T) {

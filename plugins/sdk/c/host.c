@@ -44,7 +44,8 @@ static bool exchange(host_call *call, ml_message request, ml_message *reply) {
   int32_t len = call(encoded.data, encoded.len);
   *reply = ml_receive((size_t)abs(len));
   if (len < 0) {
-    last_error = (ml_error){ml_field(*reply, 0), ml_field(*reply, 1)};
+    const char *outcome = ml_field(*reply, 2).data;
+    last_error = (ml_error){ml_field(*reply, 0), ml_field(*reply, 1), outcome && strcmp(outcome, "not_run") == 0};
     *reply = no_fields;
   }
   return len >= 0;
@@ -66,10 +67,10 @@ static uint64_t number(ml_str field) {
   return n;
 }
 
-static ml_pairs pairs_from(ml_message reply, size_t first) {
-  size_t count = reply.count > first ? (reply.count - first) / 2 : 0;
+static ml_pairs pairs_from(ml_message reply) {
+  size_t count = reply.count / 2;
   ml_pair *items = ml_alloc(count * sizeof(ml_pair));
-  for (size_t i = 0; i < count; i++) items[i] = (ml_pair){reply.fields[first + 2 * i], reply.fields[first + 2 * i + 1]};
+  for (size_t i = 0; i < count; i++) items[i] = (ml_pair){reply.fields[2 * i], reply.fields[2 * i + 1]};
   return (ml_pairs){items, count};
 }
 
@@ -82,7 +83,7 @@ bool ml_state_delete(ml_str key) { return send(ml_import_state_delete, ML_MESSAG
 bool ml_state_scan(ml_str prefix, ml_str after, uint64_t limit, ml_pairs *page) {
   ml_message reply;
   bool ok = exchange(ml_import_state_scan, ML_MESSAGE(prefix, after, NUMBER(limit)), &reply);
-  *page = pairs_from(reply, 0);
+  *page = pairs_from(reply);
   return ok;
 }
 
@@ -105,25 +106,27 @@ ml_str ml_config(const char *name) {
 bool ml_secret(const char *name, ml_str *value) { return fetch(ml_import_secret, ML_MESSAGE(ml_cstr(name)), value); }
 
 bool ml_http(ml_request request, ml_response *response) {
-  ml_str *fields = ml_alloc((3 + 2 * request.headers.count) * sizeof(ml_str));
+  ml_str *fields = ml_alloc(2 * request.headers.count * sizeof(ml_str));
   size_t count = 0;
-  fields[count++] = ml_cstr(request.method);
-  fields[count++] = ml_cstr(request.url);
-  fields[count++] = request.body;
   for (size_t i = 0; i < request.headers.count; i++) {
     fields[count++] = request.headers.items[i].key;
     fields[count++] = request.headers.items[i].value;
   }
+  ml_str headers = ml_encode((ml_message){fields, count});
   ml_message reply;
-  bool ok = exchange(ml_import_http, (ml_message){fields, count}, &reply);
-  *response = (ml_response){.status = (int)number(ml_field(reply, 0)), .body = ml_field(reply, 1), .headers = pairs_from(reply, 2)};
+  bool ok = exchange(ml_import_http, ML_MESSAGE(ml_cstr(request.method), ml_cstr(request.url), request.body, headers), &reply);
+  *response = (ml_response){
+      .status = (int)number(ml_field(reply, 0)),
+      .body = ml_field(reply, 1),
+      .headers = pairs_from(ml_decode(ml_field(reply, 2))),
+  };
   return ok;
 }
 
 bool ml_tools(ml_pairs *tools) {
   ml_message reply;
   bool ok = exchange(ml_import_tools_list, no_fields, &reply);
-  *tools = pairs_from(reply, 0);
+  *tools = pairs_from(reply);
   return ok;
 }
 
@@ -140,17 +143,16 @@ bool ml_call_tool(const char *address, ml_str arguments, ml_reply *out) {
 }
 
 ml_caller ml_who_called(void) {
-  enum { FIRST_GROUP = 4 };
   ml_message reply;
   exchange(ml_import_caller, no_fields, &reply);
-  bool in_groups = reply.count > FIRST_GROUP;
+  ml_message groups = ml_decode(ml_field(reply, 4));
   return (ml_caller){
       .identity = ml_field(reply, 0),
       .milliseconds_left = number(ml_field(reply, 1)),
       .meta = ml_json_of(ml_field(reply, 2)),
       .capabilities = ml_json_of(ml_field(reply, 3)),
-      .groups = in_groups ? reply.fields + FIRST_GROUP : NULL,
-      .group_count = in_groups ? reply.count - FIRST_GROUP : 0,
+      .groups = groups.fields,
+      .group_count = groups.count,
   };
 }
 

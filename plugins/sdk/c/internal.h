@@ -17,6 +17,8 @@ typedef struct {
 #define ML_MESSAGE(...) ((ml_message){(ml_str[]){__VA_ARGS__}, sizeof((ml_str[]){__VA_ARGS__}) / sizeof(ml_str)})
 
 ml_str ml_encode(ml_message message);
+// Splits a field that ml_receive gave and that holds a message. It overwrites the lengths, so do it once.
+ml_message ml_decode(ml_str encoded);
 // Fetches the host's pending message.
 ml_message ml_receive(size_t len);
 // Returns a field, whose data is NULL if the message is shorter.

@@ -76,9 +76,9 @@ ml_str ml_encode(ml_message message) {
   return (ml_str){start, size};
 }
 
-ml_message ml_receive(size_t len) {
-  char *start = ml_alloc(len + 1), *end = start + len;
-  ml_import_read(start);
+ml_message ml_decode(ml_str encoded) {
+  if (!encoded.len) return (ml_message){0};
+  char *start = (char *)encoded.data, *end = start + encoded.len;
   size_t count = 0;
   for (char *at = start; at < end; at += LENGTH_SIZE + length_at(at)) count++;
   ml_str *fields = ml_alloc(count * sizeof(ml_str));
@@ -90,6 +90,12 @@ ml_message ml_receive(size_t len) {
   }
   *end = '\0';
   return (ml_message){fields, count};
+}
+
+ml_message ml_receive(size_t len) {
+  char *start = ml_alloc(len + 1);
+  ml_import_read(start);
+  return ml_decode((ml_str){start, len});
 }
 
 ml_str ml_field(ml_message message, size_t i) { return i < message.count ? message.fields[i] : (ml_str){0}; }

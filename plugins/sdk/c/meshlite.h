@@ -71,7 +71,7 @@ bool ml_json_bool(ml_json value, bool *out);
 // Returns text as a JSON string, quotes included. Use it for any text that goes into JSON.
 ml_str ml_json_quote(ml_str text);
 
-// ---- Tools
+// ---- Tools, prompts and resources
 
 // How a tool ended. A tool returns what one of the functions below gave it.
 typedef enum { ML_TEXT, ML_STRUCTURED, ML_RESULT, ML_FAILURE, ML_ERROR } ml_status;
@@ -92,10 +92,26 @@ typedef struct {
   ml_status (*run)(ml_json args);
 } ml_tool;
 
+// A prompt's or a resource's function ends with ml_text, with a whole result of its kind, or by failing.
 typedef struct {
-  const ml_tool *tools;     // ends with {0}
+  const char *name, *description;
+  const char *arguments;          // MCP's list, such as ML_JSON([{"name": "topic"}]), or NULL
+  ml_status (*run)(ml_json args); // its text is the user's message
+} ml_prompt;
+
+typedef struct {
+  const char *uri, *name;
+  const char *mime_type; // NULL means "text/plain"
+  ml_status (*run)(void);
+} ml_resource;
+
+// Each list ends with {0}, or is NULL.
+typedef struct {
+  const ml_tool *tools;
   const char *instructions; // tells a model how to use the plugin, or NULL
   const char *needs;        // for "meshlite plugin inspect", such as ML_JSON({"state": true}), or NULL
+  const ml_prompt *prompts;
+  const ml_resource *resources;
 } ml_plugin;
 
 // The plugin defines this.
@@ -106,6 +122,7 @@ extern const ml_plugin ml_this_plugin;
 typedef struct {
   ml_str code; // "denied" if a grant is missing, or "timeout", "too_large", "conflict" and so on
   ml_str message;
+  bool not_run; // what was asked for certainly did not happen
 } ml_error;
 
 ml_error ml_last_error(void);

@@ -1,18 +1,26 @@
-// The module's one export, and the ways for a tool to end.
+// The module's one export, and the ways for a call to end.
 #include "internal.h"
 
 #include <string.h>
 
 ML_IMPORT(write) void ml_import_write(const void *ptr, size_t len);
 
-enum { OP_DESCRIBE, OP_TOOL };
+enum { OP_DESCRIBE, OP_TOOL, OP_REQUEST };
+
+// While a prompt or a resource runs, the JSON that goes before and after its text.
+static struct frame {
+  const char *before, *after;
+} frame;
 
 static ml_status end_with(ml_status status, ml_str output) {
   ml_import_write(output.data, output.len);
   return status;
 }
 
-ml_status ml_text(ml_str text) { return end_with(ML_TEXT, text); }
+ml_status ml_text(ml_str text) {
+  if (!frame.before) return end_with(ML_TEXT, text);
+  return ml_result(ml_format("%s%s%s", frame.before, ml_json_quote(text).data, frame.after));
+}
 
 ml_status ml_structured(ml_str json) { return end_with(ML_STRUCTURED, json); }
 
@@ -35,24 +43,65 @@ static const char *quoted(const char *text) { return ml_json_quote(ml_cstr(text)
 
 static const char *or_else(const char *json, const char *fallback) { return json ? json : fallback; }
 
-static ml_status describe(const ml_plugin *plugin) {
-  const char *tools = "";
-  for (const ml_tool *tool = plugin->tools; tool->name; tool++) {
-    tools = ml_format("%s%s{\"name\":%s,\"description\":%s,\"inputSchema\":%s,\"annotations\":%s}", tools,
-                      *tools ? "," : "", quoted(tool->name), quoted(tool->description),
-                      or_else(tool->schema, "{\"type\":\"object\"}"), or_else(tool->annotations, "{}"))
-                .data;
+static const char *mime_type(const ml_resource *resource) { return quoted(or_else(resource->mime_type, "text/plain")); }
+
+// The items of a JSON list. Its room doubles, since nothing is freed before the call ends.
+typedef struct {
+  char *text;
+  size_t len, room;
+} list;
+
+static void add(list *to, ml_str item) {
+  size_t needed = to->len + item.len + sizeof ",";
+  if (needed > to->room) {
+    char *grown = ml_alloc(to->room = 2 * needed);
+    to->text = to->len ? memcpy(grown, to->text, to->len) : grown;
   }
-  return ml_result(ml_format("{\"tools\":[%s],\"instructions\":%s,\"needs\":%s}", tools, quoted(plugin->instructions),
-                             or_else(plugin->needs, "{}")));
+  if (to->len) to->text[to->len++] = ',';
+  memcpy(to->text + to->len, item.data, item.len + 1);
+  to->len += item.len;
+}
+
+static ml_status describe(const ml_plugin *plugin) {
+  list tools = {0}, prompts = {0}, resources = {0};
+  for (const ml_tool *t = plugin->tools; t && t->name; t++) {
+    add(&tools, ml_format("{\"name\":%s,\"description\":%s,\"inputSchema\":%s,\"annotations\":%s}", quoted(t->name),
+                          quoted(t->description), or_else(t->schema, "{\"type\":\"object\"}"), or_else(t->annotations, "{}")));
+  }
+  for (const ml_prompt *p = plugin->prompts; p && p->name; p++) {
+    add(&prompts, ml_format("{\"name\":%s,\"description\":%s,\"arguments\":%s}", quoted(p->name), quoted(p->description),
+                            or_else(p->arguments, "[]")));
+  }
+  for (const ml_resource *r = plugin->resources; r && r->uri; r++) {
+    add(&resources, ml_format("{\"uri\":%s,\"name\":%s,\"mimeType\":%s}", quoted(r->uri), quoted(r->name), mime_type(r)));
+  }
+  return ml_result(ml_format("{\"tools\":[%s],\"prompts\":[%s],\"resources\":[%s],\"instructions\":%s,\"needs\":%s}",
+                             or_else(tools.text, ""), or_else(prompts.text, ""), or_else(resources.text, ""),
+                             quoted(plugin->instructions), or_else(plugin->needs, "{}")));
 }
 
 static ml_status run_tool(const ml_plugin *plugin, ml_message input) {
   const char *name = ml_field(input, 0).data;
-  for (const ml_tool *tool = plugin->tools; tool->name; tool++) {
-    if (strcmp(tool->name, name) == 0) return tool->run(ml_json_of(ml_field(input, 1)));
+  for (const ml_tool *t = plugin->tools; t && t->name; t++) {
+    if (strcmp(t->name, name) == 0) return t->run(ml_json_of(ml_field(input, 1)));
   }
   return ml_fail("this plugin has no tool \"%s\"", name);
+}
+
+static ml_status run_request(const ml_plugin *plugin, ml_message input) {
+  const char *method = ml_field(input, 0).data, *name = ml_field(input, 1).data;
+  for (const ml_prompt *p = plugin->prompts; p && p->name; p++) {
+    if (strcmp(method, "prompts/get") != 0 || strcmp(p->name, name) != 0) continue;
+    frame = (struct frame){"{\"messages\":[{\"role\":\"user\",\"content\":{\"type\":\"text\",\"text\":", "}}]}"};
+    return p->run(ml_json_get(ml_json_of(ml_field(input, 2)), "arguments"));
+  }
+  for (const ml_resource *r = plugin->resources; r && r->uri; r++) {
+    if (strcmp(method, "resources/read") != 0 || strcmp(r->uri, name) != 0) continue;
+    ml_str before = ml_format("{\"contents\":[{\"uri\":%s,\"mimeType\":%s,\"text\":", quoted(name), mime_type(r));
+    frame = (struct frame){before.data, "}]}"};
+    return r->run();
+  }
+  return ml_fail("nothing answers %s for \"%s\"", method, name);
 }
 
 __attribute__((export_name("call"))) ml_status ml_serve(uint32_t op, size_t len) {
@@ -64,9 +113,13 @@ __attribute__((export_name("call"))) ml_status ml_serve(uint32_t op, size_t len)
   case OP_TOOL:
     status = run_tool(&ml_this_plugin, ml_receive(len));
     break;
+  case OP_REQUEST:
+    status = run_request(&ml_this_plugin, ml_receive(len));
+    break;
   default:
     status = ml_fail("unknown operation %u", op);
   }
+  frame = (struct frame){0};
   ml_clear_error();
   ml_free_all();
   return status;

@@ -5,6 +5,7 @@ package access
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -151,6 +152,19 @@ func (e *Engine) Check(caller *tool.Caller, address string, remote bool) Verdict
 	default:
 		return Allow
 	}
+}
+
+// Reaches reports whether caller could use some tool of a local source whose tools are not yet known.
+func (e *Engine) Reaches(caller *tool.Caller, source string) bool {
+	t := e.table.Load()
+	allowing := slices.Concat(t.export, t.grants[caller.Identity])
+	for _, r := range t.rules {
+		allowing = append(allowing, r.allow...)
+	}
+	// A pattern's last part, taken as a tool's name, is one that the pattern matches.
+	return slices.ContainsFunc(allowing, func(pattern string) bool {
+		return e.Check(caller, source+"/"+path.Base(pattern), false) != Deny
+	})
 }
 
 // Admit counts one call against each rate limit that covers caller.

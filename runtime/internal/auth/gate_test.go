@@ -21,8 +21,9 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/internal/storetest"
 	"github.com/meshlite/meshlite/internal/testkit"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -33,17 +34,7 @@ type grants struct{ sync.Map }
 func (g *grants) Grant(identity tool.Identity, patterns []string) { g.Store(identity, patterns) }
 func (g *grants) Revoke(identity tool.Identity)                   { g.Delete(identity) }
 
-func openStore(t *testing.T, path string) *store.File {
-	t.Helper()
-	file, err := store.Open(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { file.Close() })
-	return file
-}
-
-func gateOn(t *testing.T, shared store.Store, cfg Config) *Gate {
+func gateOn(t *testing.T, shared kv.Store, cfg Config) *Gate {
 	t.Helper()
 	g, err := New(cfg, shared, &grants{}, slog.New(slog.DiscardHandler))
 	if err == nil {
@@ -57,7 +48,7 @@ func gateOn(t *testing.T, shared store.Store, cfg Config) *Gate {
 
 func newGate(t *testing.T, cfg Config) *Gate {
 	t.Helper()
-	return gateOn(t, openStore(t, filepath.Join(t.TempDir(), "db")), cfg)
+	return gateOn(t, storetest.Open(t, filepath.Join(t.TempDir(), "db")), cfg)
 }
 
 // request makes, without sending it, a request as it arrives on a loopback port.
@@ -182,7 +173,7 @@ func TestCheckListen(t *testing.T) {
 
 func TestTokenLife(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "db")
-	file := openStore(t, path)
+	file := storetest.Open(t, path)
 	g := gateOn(t, file, Config{})
 	anonymous := admit(t, g, request())
 	secret := create(t, g, "ci", "fs/*")
@@ -213,7 +204,7 @@ func TestTokenLife(t *testing.T) {
 	}
 	wantStatus(t, "the revoked token", g, withToken(secret), 401)
 	file.Close()
-	wantStatus(t, "no token after a restart", gateOn(t, openStore(t, path), Config{}), request(), 401)
+	wantStatus(t, "no token after a restart", gateOn(t, storetest.Open(t, path), Config{}), request(), 401)
 }
 
 func TestRemovingAConfiguredTokenDoesNotReopen(t *testing.T) {
@@ -247,11 +238,11 @@ func TestTokenExpires(t *testing.T) {
 
 // flaky is a store whose reads can be made to fail.
 type flaky struct {
-	store.Store
+	kv.Store
 	down atomic.Bool
 }
 
-func (f *flaky) Scan(ctx context.Context, prefix, after string, limit int) ([]store.Entry, error) {
+func (f *flaky) Scan(ctx context.Context, prefix, after string, limit int) ([]kv.Entry, error) {
 	if f.down.Load() {
 		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "down")
 	}

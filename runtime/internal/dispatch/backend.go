@@ -15,7 +15,8 @@ const lockedWait = time.Second
 
 // A backend is the part of a source that lasts while its catalogue changes: its load and health.
 type backend struct {
-	order uint64 // when the source was added
+	order uint64    // when the source was added
+	heard time.Time // when a remote source was first announced
 
 	// These are set for a local source only; supervisor is nil if it is disabled.
 	local      Local

@@ -5,22 +5,26 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
-	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// Call serves one call, which it changes on the way. The error is a *tool.Error that
-// says where it happened, or the tool's own *tool.RPCError.
+// Call serves one call, which it changes on the way. Sources, middleware and the keeper get
+// copies, so a caller can keep it on its stack, or use it again. The error is a *tool.Error
+// that says where it happened, or the tool's own *tool.RPCError.
 func (d *Dispatcher) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	return d.launch(newFlight(ctx), call)
+}
+
+func (d *Dispatcher) launch(f *flight, call *tool.Call) (tool.Result, error) {
 	switch {
 	case call.Method == tool.Subscribe:
-		return d.subscribe(ctx, call)
+		return d.subscribe(f.parent, call)
 	case call.IdempotencyKey != "":
-		return d.outlast(ctx, *call)
+		return d.outlast(f.parent, *call)
 	default:
-		return d.fly(&flight{parent: ctx}, call)
+		return d.fly(f, call)
 	}
 }
 
@@ -28,16 +32,20 @@ func (d *Dispatcher) Call(ctx context.Context, call *tool.Call) (tool.Result, er
 // The caller's access is checked again, but it is not counted, confirmed or kept again.
 // starting, unless it is nil, is called when the call has waited its turn, and can refuse it.
 func (d *Dispatcher) Resume(ctx context.Context, call *tool.Call, starting func() error) (tool.Result, error) {
-	return d.fly(&flight{parent: ctx, admitted: true, starting: starting}, call)
+	f := newFlight(ctx)
+	f.admitted, f.starting = true, starting
+	return d.fly(f, call)
 }
 
 // fly runs a call from its start to its record.
 func (d *Dispatcher) fly(f *flight, call *tool.Call) (result tool.Result, err error) {
-	f.start, f.method = time.Now(), call.Method
+	f.subscription = call.Method == tool.Subscribe
 	nested := inherit(f.parent, call)
 	record := newRecord(f, call)
 	span := d.startSpan(f, call)
-	f.depth, f.locked, f.trace = call.Route.Depth, call.Route.Locked, call.Trace
+	if f.depth, f.locked = call.Route.Depth, call.Route.Locked; call.Trace != (tool.Trace{}) {
+		f.trace = new(call.Trace)
+	}
 
 	if d.flights.enter(f, nested) {
 		defer d.flights.leave(f)
@@ -59,7 +67,9 @@ func inherit(ctx context.Context, call *tool.Call) (nested bool) {
 	if outer != nil {
 		call.Route.Depth = max(call.Route.Depth, outer.depth+1)
 		call.Route.Locked = call.Route.Locked || outer.locked
-		call.Trace = cmp.Or(call.Trace, outer.trace)
+		if outer.trace != nil {
+			call.Trace = cmp.Or(call.Trace, *outer.trace)
+		}
 	}
 	return outer != nil
 }
@@ -74,8 +84,8 @@ func (d *Dispatcher) route(f *flight, call *tool.Call) (result tool.Result, err 
 		return result, err
 	}
 	if f.request.onTask && !f.admitted && d.keeps(call) {
-		f.limit(d.cfg.Limits.CallTime)
-		return d.cfg.Keeper.OnTask(f, call)
+		f.limit(d.cfg.Limits.CallTimeout)
+		return d.cfg.Keeper.OnTask(f, new(*call))
 	}
 	target, err := d.resolve(f, call)
 	if err != nil {
@@ -86,7 +96,7 @@ func (d *Dispatcher) route(f *flight, call *tool.Call) (result tool.Result, err 
 		return result, f.request.notFound() // what a caller may not use, it may not see
 	}
 	f.target, call.Name, call.Route.Address = target, target.name, target.address
-	if call.Method != tool.Subscribe {
+	if !f.subscription {
 		f.limit(target.first().timeout(call, &d.cfg.Limits))
 	}
 	return d.converse(f, call, verdict == access.Confirm)
@@ -126,13 +136,13 @@ func (d *Dispatcher) keeps(call *tool.Call) bool {
 // call to the keeper if it is to be durable, and otherwise delivers it.
 func (d *Dispatcher) serve(f *flight, call *tool.Call) (tool.Result, error) {
 	if f.admitted {
-		return d.wrapped(f, call)
+		return d.deliverWrapped(f, call)
 	}
 	if err := d.rules.Admit(&call.Caller, f.start); err != nil {
 		return tool.Result{}, err
 	}
 	if call.Method != tool.CallTool || !d.keeps(call) {
-		return d.wrapped(f, call)
+		return d.deliverWrapped(f, call)
 	}
 	var mode tool.TaskMode
 	if m := f.target.first(); !m.remote && !call.Route.Detached {
@@ -141,20 +151,30 @@ func (d *Dispatcher) serve(f *flight, call *tool.Call) (tool.Result, error) {
 	if asked := call.Route.Detached && call.Route.Hops == 0; mode == "" && !asked && call.IdempotencyKey == "" {
 		return d.deliverAndAdopt(f, call)
 	}
-	return d.cfg.Keeper.Keep(f, call, mode, d.deliverAndAdopt)
+	return d.cfg.Keeper.Keep(f, new(*call), mode, d.deliverAndAdopt)
 }
 
 func (d *Dispatcher) deliverAndAdopt(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	caller, address := call.Caller, call.Route.Address
-	result, err := d.wrapped(ctx, call)
+	result, err := d.deliverWrapped(ctx, call)
 	if err != nil || result.Type != tool.Task {
 		return result, err
 	}
-	route := tool.Route{Address: address}
+	route := tool.Route{Address: call.Route.Address}
 	if m := flightOf(ctx).served; m != nil {
 		route.Node, route.Source = m.Node, m.Source
 	}
-	return d.cfg.Keeper.Adopt(ctx, &tool.Call{Caller: caller, Route: route}, result)
+	return d.cfg.Keeper.Adopt(ctx, &tool.Call{Caller: call.Caller, Route: route}, result)
+}
+
+// deliverWrapped is deliver, inside the middleware.
+func (d *Dispatcher) deliverWrapped(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	if len(d.cfg.Middleware) == 0 {
+		return d.deliver(ctx, call)
+	}
+	own := *call
+	result, err := d.wrapped(ctx, &own)
+	call.Route.Node, call.Route.Source = own.Route.Node, own.Route.Source
+	return result, err
 }
 
 // contain turns a panic in a source or in middleware into the failure of that one call.

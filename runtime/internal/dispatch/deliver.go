@@ -4,8 +4,10 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -21,7 +23,6 @@ func (d *Dispatcher) deliver(ctx context.Context, call *tool.Call) (tool.Result,
 	if f == nil {
 		return tool.Result{}, tool.Errorf(tool.Invalid, tool.NotRun, "middleware must pass on a context that comes from the one it got")
 	}
-	original := *call // a source may change its call
 	var history attempts
 	for {
 		m, err := pick(f.target.candidates(), call.Select, history.tried)
@@ -33,13 +34,12 @@ func (d *Dispatcher) deliver(ctx context.Context, call *tool.Call) (tool.Result,
 		}
 		result, err := d.attempt(ctx, f, m, call)
 		failure := asFailure(ctx, err)
-		if f.target.pooled && !impatient(ctx, f, &original, failure) {
+		if f.target.pooled && !impatient(ctx, f, call, failure) {
 			m.judge(failure)
 		}
 		if failure == nil {
 			return result, err
 		}
-		*call = original
 		history.add(m, failure)
 		if call.Route.Hops > 0 || !retriable(m, call, failure) {
 			return result, history.last
@@ -58,7 +58,7 @@ func impatient(ctx context.Context, f *flight, call *tool.Call, failure *tool.Er
 		return false
 	}
 	deadline, _ := ctx.Deadline()
-	return call.Timeout > 0 || deadline.Before(f.deadline)
+	return call.Timeout > 0 || deadline.Before(f.ownDeadline())
 }
 
 // attempt calls one source once.
@@ -68,16 +68,16 @@ func (d *Dispatcher) attempt(ctx context.Context, f *flight, m *mount, call *too
 	}
 	f.served = m
 	f.attempts++
-	method := call.Method
-	if method == tool.Complete && !m.Catalogue.Completes {
+	if call.Method == tool.Complete && !m.Catalogue.Completes {
 		return tool.Result{JSON: []byte(`{"completion":{"values":[]}}`)}, nil
 	}
 	call.Route.Node, call.Route.Source = m.Node, m.Source
-	call.Caller.Headers = m.forwarded(call)
+	given := d.copies.make(m, call)
+	result, err := m.serve(ctx, given, d.cfg.Limits.SourceCalls, f.starting)
+	d.copies.release(m, given)
 
-	result, err := m.serve(ctx, call, d.cfg.Limits.SourceCalls, f.starting)
 	switch limit := d.cfg.Limits.Message; {
-	case err != nil || method == tool.Subscribe:
+	case err != nil || f.subscription:
 	case len(result.JSON) == 0:
 		err = tool.Errorf(tool.Protocol, tool.Unknown, "the source gave neither a result nor an error")
 	case tool.Size(len(result.JSON)) > limit:
@@ -86,6 +86,29 @@ func (d *Dispatcher) attempt(ctx context.Context, f *flight, m *mount, call *too
 		result.JSON = aliasContents(result.JSON, f.target.alias, d.cfg.Limits.Nesting)
 	}
 	return result, err
+}
+
+// copies gives each attempt a call of its own, since a source may change it. A link has done with
+// its copy when it returns. A local source's is never used again, as it may have been left running.
+type copies struct{ spare sync.Pool }
+
+func (c *copies) make(m *mount, call *tool.Call) (given *tool.Call) {
+	if m.remote {
+		given, _ = c.spare.Get().(*tool.Call)
+	}
+	if given == nil {
+		given = new(tool.Call)
+	}
+	*given = *call
+	given.Caller.Headers = m.forwarded(call)
+	return given
+}
+
+func (c *copies) release(m *mount, given *tool.Call) {
+	if m.remote {
+		*given = tool.Call{}
+		c.spare.Put(given)
+	}
 }
 
 // refresh looks the target up again, since sources come and go between attempts.
@@ -144,14 +167,5 @@ func (a *attempts) wait(ctx context.Context, members []*mount, selector tool.Sel
 	if len(a.tried) >= maxAttempts || until.Sub(a.since) > retryWindow || bounded && until.After(deadline) {
 		return false
 	}
-	return sleep(ctx, time.Until(until))
-}
-
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return supervise.Sleep(ctx, time.Until(until))
 }

@@ -58,6 +58,7 @@ type Dispatcher struct {
 	states  signer
 	wrapped tool.Handler // deliver, inside the middleware
 	flights flights
+	copies  copies
 
 	// view is the snapshot that calls read, or nil when it has to be made again.
 	view atomic.Pointer[snapshot]
@@ -144,7 +145,7 @@ func (d *Dispatcher) Drain(ctx context.Context) (cut int) {
 	idle := d.flights.drain()
 	d.change(func() {})
 	stopping := tool.Errorf(tool.Unavailable, tool.Unknown, "the node stopped before the call finished")
-	d.flights.abort(stopping, func(f *flight) bool { return f.method == tool.Subscribe })
+	d.flights.abort(stopping, func(f *flight) bool { return f.subscription })
 	select {
 	case <-idle:
 		return 0

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,33 +13,36 @@ import (
 // call is slow, so a quick call pays for neither.
 type flight struct {
 	parent context.Context
-	method tool.Method
 	start  time.Time
 
 	// What nested calls inherit.
+	trace  *tool.Trace // nil if there is none
 	depth  int
 	locked bool
-	trace  tool.Trace
+
+	subscription bool
+	// admitted marks the work of a task, which was counted and confirmed when the task was made.
+	admitted bool
+	starting func() error
 
 	request  request
 	target   target
 	served   *mount // by the last attempt
 	attempts int
-	// admitted marks the work of a task, which was counted and confirmed when the task was made.
-	admitted bool
-	starting func() error
 
 	mu        sync.Mutex
-	deadline  time.Time // zero until the target is known, and for a subscription
+	timeout   time.Duration // zero until the target is known, and for a subscription
 	timer     *time.Timer
 	done      chan struct{}
 	unfollow  func() bool // stops following the parent
-	followers []*func()   // contexts made from this one
+	followers followers
 	err       error
 	aborted   *tool.Error // why the node ended the call, if it did
 
 	previous, next *flight // guarded by flights.mu
 }
+
+func newFlight(parent context.Context) *flight { return &flight{parent: parent, start: time.Now()} }
 
 type flightKey struct{}
 
@@ -57,11 +59,13 @@ func (f *flight) Value(key any) any {
 }
 
 func (f *flight) Deadline() (time.Time, bool) {
-	if outer, ok := f.parent.Deadline(); ok && (f.deadline.IsZero() || outer.Before(f.deadline)) {
-		return outer, true
+	if outer, ok := f.parent.Deadline(); f.timeout == 0 || ok && outer.Before(f.ownDeadline()) {
+		return outer, ok
 	}
-	return f.deadline, !f.deadline.IsZero()
+	return f.ownDeadline(), true
 }
+
+func (f *flight) ownDeadline() time.Time { return f.start.Add(f.timeout) }
 
 func (f *flight) Done() <-chan struct{} {
 	f.mu.Lock()
@@ -87,7 +91,7 @@ func (f *flight) Err() error {
 		f.end(err, nil)
 	}
 	f.mu.Lock()
-	err, late := f.err, f.timer != nil && time.Until(f.deadline) <= 0 // a busy process fires timers late
+	err, late := f.err, f.timer != nil && time.Since(f.start) >= f.timeout // a busy process fires timers late
 	f.mu.Unlock()
 	if err == nil && late {
 		f.end(context.DeadlineExceeded, nil)
@@ -105,22 +109,18 @@ func (f *flight) AfterFunc(follow func()) (stop func() bool) {
 		return func() bool { return false }
 	}
 	f.followParent()
-	f.followers = append(f.followers, &follow)
+	place := f.followers.add(follow)
 	return func() bool {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		i := slices.Index(f.followers, &follow)
-		if i >= 0 {
-			f.followers = slices.Delete(f.followers, i, i+1)
-		}
-		return i >= 0
+		return f.followers.remove(place)
 	}
 }
 
 // limit sets the deadline, timeout after the call's start.
 func (f *flight) limit(timeout time.Duration) {
 	f.mu.Lock()
-	f.deadline = f.start.Add(timeout)
+	f.timeout = timeout
 	waited := f.done != nil // for a source to start, which may have taken most of the time
 	f.mu.Unlock()
 	if waited || timeout <= 2*sweepEvery {
@@ -131,8 +131,8 @@ func (f *flight) limit(timeout time.Duration) {
 func (f *flight) setTimer() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.timer == nil && f.err == nil && !f.deadline.IsZero() {
-		f.timer = time.AfterFunc(time.Until(f.deadline), func() { f.end(context.DeadlineExceeded, nil) })
+	if f.timer == nil && f.err == nil && f.timeout != 0 {
+		f.timer = time.AfterFunc(time.Until(f.ownDeadline()), func() { f.end(context.DeadlineExceeded, nil) })
 	}
 }
 
@@ -143,8 +143,8 @@ func (f *flight) end(err error, aborted *tool.Error) {
 		f.mu.Unlock()
 		return
 	}
-	followers, unfollow := f.followers, f.unfollow
-	f.err, f.aborted, f.followers = err, aborted, nil
+	waiting, unfollow := f.followers, f.unfollow
+	f.err, f.aborted, f.followers = err, aborted, followers{}
 	if f.done != nil {
 		close(f.done)
 	}
@@ -156,9 +156,7 @@ func (f *flight) end(err error, aborted *tool.Error) {
 	if unfollow != nil {
 		unfollow()
 	}
-	for _, follow := range followers {
-		(*follow)()
-	}
+	waiting.call()
 }
 
 func (f *flight) abortedBy() *tool.Error {

@@ -64,7 +64,7 @@ func addLocal(t *testing.T, d *Dispatcher, name string, settings tool.Settings, 
 }
 
 func remote(node, source string, settings tool.Settings, c *tool.Catalogue, handler tool.Handler) Remote {
-	return Remote{Offer: Offer{node, source, settings, c, true}, Hops: 1, Trusted: true, Handler: handler}
+	return Remote{Offer: Offer{Node: node, Source: source, Settings: settings, Catalogue: c, Ready: true}, Hops: 1, Trusted: true, Handler: handler}
 }
 
 var program = tool.Caller{Identity: tool.Program}

@@ -98,6 +98,7 @@ func (d *Dispatcher) localMount(b *backend) *mount {
 	if b.supervisor != nil {
 		status := b.supervisor.Status()
 		m.Catalogue, m.Ready, m.handler = status.Catalogue, status.State == supervise.Ready, b.local.Source.Call
+		m.Start = firstStart(status)
 	}
 	d.index(m, b.mount)
 	b.mount = m
@@ -134,11 +135,11 @@ func (m *mount) timeout(call *tool.Call, limits *tool.Limits) time.Duration {
 	timeout := max(m.Settings.Timeout, 0)
 	switch {
 	case call.Route.Detached && (timeout == 0 || m.taskMode(call.Name) != ""):
-		timeout = limits.TaskTime
+		timeout = limits.TaskTimeout
 	case timeout == 0:
-		timeout = cmp.Or(m.local.Timeout, limits.CallTime)
+		timeout = cmp.Or(m.local.Timeout, limits.CallTimeout)
 	case !m.trusted:
-		timeout = min(timeout, limits.TaskTime)
+		timeout = min(timeout, limits.TaskTimeout)
 	}
 	if call.Timeout > 0 {
 		return min(timeout, call.Timeout)

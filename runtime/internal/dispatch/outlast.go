@@ -26,7 +26,7 @@ func (d *Dispatcher) outlast(ctx context.Context, call tool.Call) (tool.Result, 
 		defer close(done)
 		lasting, cancel := deadlineOnly(ctx)
 		defer cancel()
-		result, err = d.fly(&flight{parent: lasting}, &call)
+		result, err = d.fly(newFlight(lasting), &call)
 	}()
 	select {
 	case <-done:

@@ -54,10 +54,13 @@ func newRecord(f *flight, call *tool.Call) Record {
 }
 
 func (d *Dispatcher) record(f *flight, r *Record, span trace.Span, result tool.Result, err error) {
-	if f.method == tool.Subscribe {
+	if f.subscription {
 		return // it ends when its caller leaves, which says nothing
 	}
-	r.Duration, r.Result, r.Attempts, r.TraceParent = time.Since(f.start), result.JSON, f.attempts, f.trace.Parent
+	r.Duration, r.Result, r.Attempts = time.Since(f.start), result.JSON, f.attempts
+	if f.trace != nil {
+		r.TraceParent = f.trace.Parent
+	}
 	if f.target.address != "" {
 		r.Address = f.target.address
 	}
@@ -77,7 +80,8 @@ func (d *Dispatcher) record(f *flight, r *Record, span trace.Span, result tool.R
 	if span != nil {
 		endSpan(span, r, err)
 	}
-	if d.cfg.Observe != nil {
+	// A task that this node keeps is counted when its work ends, and not also for its handle.
+	if d.cfg.Observe != nil && (result.Type != tool.Task || f.attempts > 0) {
 		d.cfg.Observe(*r)
 	}
 }

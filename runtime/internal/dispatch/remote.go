@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/tool"
@@ -16,6 +17,13 @@ type Offer struct {
 	Catalogue    *tool.Catalogue
 	// Ready is false while the source is down, so that pools pass it over.
 	Ready bool
+	// Start is empty once the source has given a catalogue.
+	Start FirstStart
+}
+
+// HasItems reports whether any of the offer's lists has an item.
+func (o Offer) HasItems() bool {
+	return slices.ContainsFunc(kinds[:], func(kind tool.Kind) bool { return len(*o.Catalogue.List(kind)) > 0 })
 }
 
 // A Remote is another node's offer, and the way there.
@@ -47,7 +55,7 @@ func (d *Dispatcher) SetRemote(r Remote) {
 		if old != nil {
 			m.backend = old.backend
 		} else {
-			m.backend = &backend{order: d.sequence}
+			m.backend = &backend{order: d.sequence, heard: time.Now()}
 		}
 		d.index(m, old)
 		d.remote[key] = m
@@ -60,7 +68,7 @@ func (d *Dispatcher) RemoveRemote(node, source string) {
 }
 
 // Offers returns the local sources, cut down to what caller may use. A source of which
-// it may use nothing is left out, and a draining node offers nothing.
+// it may use nothing, now or once it has started, is left out. A draining node offers nothing.
 func (d *Dispatcher) Offers(caller *tool.Caller) []Offer {
 	if d.Draining() {
 		return nil
@@ -71,7 +79,11 @@ func (d *Dispatcher) Offers(caller *tool.Caller) []Offer {
 	var offers []Offer
 	for _, m := range local {
 		offer := m.Offer
-		if offer.Catalogue = d.usable(caller, "", m.Source, m.contents().catalogue, false); offer.Catalogue != nil {
+		offer.Catalogue = d.usable(caller, "", m.Source, m.contents().catalogue, false)
+		if m.Start != "" && d.rules.Reaches(caller, m.Source) {
+			offer.Catalogue = &tool.Catalogue{}
+		}
+		if offer.Catalogue != nil {
 			offers = append(offers, offer)
 		}
 	}
@@ -81,6 +93,12 @@ func (d *Dispatcher) Offers(caller *tool.Caller) []Offer {
 // Relayed cuts another node's offer down to what caller may use, which may be nothing.
 func (d *Dispatcher) Relayed(caller *tool.Caller, offer Offer) Offer {
 	if !d.rules.Restricts(caller) || offer.Catalogue == nil {
+		return offer
+	}
+	open := func(node string) bool {
+		return d.rules.Check(caller, tool.Address(node, offer.Source, "*"), true) != access.Deny
+	}
+	if offer.Start != "" && !offer.HasItems() && open(offer.Node) && (!offer.Settings.Pool || open("")) {
 		return offer
 	}
 	offer.Catalogue = d.usable(caller, offer.Node, offer.Source, offer.Catalogue, true)

@@ -59,7 +59,7 @@ func (d *Dispatcher) resolve(f *flight, call *tool.Call) (target, error) {
 	if t, ok := s.lookup(r); ok {
 		return t, nil
 	}
-	ctx, cancel := context.WithTimeout(f, cmp.Or(max(call.Timeout, 0), d.cfg.Limits.TaskTime))
+	ctx, cancel := context.WithTimeout(f, cmp.Or(max(call.Timeout, 0), d.cfg.Limits.TaskTimeout))
 	defer cancel()
 	if m, name := s.expected(r); m != nil && d.rules.Check(&call.Caller, tool.Address("", m.Source, name), false) != access.Deny {
 		ctx, cancel := context.WithTimeout(ctx, m.timeout(call, &d.cfg.Limits))
@@ -72,6 +72,9 @@ func (d *Dispatcher) resolve(f *flight, call *tool.Call) (target, error) {
 	}
 	if _, found := d.snapshot().lookup(r); !found && call.Route.Hops == 0 {
 		d.cfg.AwaitRemote(ctx)
+		if err := d.awaitRemoteStart(ctx, call, r); err != nil {
+			return target{}, err
+		}
 	}
 	s = d.snapshot()
 	if t, ok := s.lookup(r); ok {
@@ -138,13 +141,8 @@ func (l *Listing) target() target {
 // the name. This only decides what to wait for: the table still does the routing.
 func (s *snapshot) expected(r request) (*mount, string) {
 	for _, m := range s.unpublished {
-		if r.exact == (sourceKey{m.Node, m.Source}) {
-			return m, r.name
-		}
-		for _, prefix := range []string{m.Source + "/", joinName(cmp.Or(m.part(), m.Source)) + "__"} {
-			if name, ok := strings.CutPrefix(r.name, prefix); ok && r.exact.source == "" {
-				return m, name
-			}
+		if name, named := m.namedBy(r, m.Source+"/", joinName(cmp.Or(m.part(), m.Source))+"__"); named {
+			return m, name
 		}
 	}
 	return nil, ""

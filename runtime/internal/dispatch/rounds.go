@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -109,29 +110,31 @@ func confirmation(call *tool.Call, state string) (tool.Result, error) {
 
 // Finish is Call for a caller that takes questions rather than input_required results.
 func (d *Dispatcher) Finish(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	return d.Rounds(ctx, call, d.Call)
-}
-
-// Rounds calls round, and while that requires input, asks the caller and calls it again.
-// One deadline covers them all.
-func (d *Dispatcher) Rounds(ctx context.Context, call *tool.Call, round tool.Handler) (tool.Result, error) {
-	original, began := *call, time.Now()
-	result, err := round(ctx, call)
+	f, first := newFlight(ctx), *call
+	result, err := d.launch(f, &first)
 	if err != nil || result.Type != tool.InputRequired {
 		return result, err
 	}
-	ctx, cancel := context.WithDeadline(ctx, began.Add(d.roundsTime(&original)))
-	defer cancel()
-	return d.laterRounds(ctx, original, call.Route, result, round)
+	return d.laterRounds(ctx, *call, f.start, first.Route, result, d.Call)
+}
+
+// Rounds is Finish with round in the place of Call.
+func (d *Dispatcher) Rounds(ctx context.Context, call *tool.Call, round tool.Handler) (tool.Result, error) {
+	began := time.Now()
+	result, err := round(ctx, new(*call))
+	if err != nil || result.Type != tool.InputRequired {
+		return result, err
+	}
+	return d.laterRounds(ctx, *call, began, call.Route, result, round)
 }
 
 // roundsTime is how long a call may take with its questions. A person answers those, so
 // a source's short timeout binds only each round, while a long one extends the whole.
 func (d *Dispatcher) roundsTime(call *tool.Call) time.Duration {
 	limits := &d.cfg.Limits
-	timeout := limits.CallTime
+	timeout := limits.CallTimeout
 	if call.Route.Detached {
-		timeout = limits.TaskTime
+		timeout = limits.TaskTimeout
 	} else if r, err := newRequest(call); err == nil {
 		if t, ok := d.snapshot().lookup(r); ok {
 			timeout = max(timeout, t.first().timeout(call, limits))
@@ -143,7 +146,11 @@ func (d *Dispatcher) roundsTime(call *tool.Call) time.Duration {
 	return timeout
 }
 
-func (d *Dispatcher) laterRounds(ctx context.Context, call tool.Call, at tool.Route, result tool.Result, round tool.Handler) (tool.Result, error) {
+// laterRounds asks the caller and calls round again, for as long as the result requires input.
+// One deadline covers all the rounds.
+func (d *Dispatcher) laterRounds(ctx context.Context, call tool.Call, began time.Time, at tool.Route, result tool.Result, round tool.Handler) (tool.Result, error) {
+	ctx, cancel := context.WithDeadline(ctx, began.Add(d.roundsTime(&call)))
+	defer cancel()
 	fail := func(err error) (tool.Result, error) {
 		if failure := asFailure(ctx, err); failure != nil {
 			failure.Source, failure.Node = cmp.Or(failure.Source, at.Source), cmp.Or(failure.Node, at.Node, d.cfg.Node)
@@ -175,7 +182,7 @@ func answer(ctx context.Context, call *tool.Call, requests json.RawMessage) (jso
 		return nil, tool.Errorf(tool.Protocol, tool.Unknown, "the source's inputRequests is not an object of up to %d requests", maxQuestions)
 	}
 	if len(questions) == 0 { // the source only wants to be called again
-		if !sleep(ctx, 100*time.Millisecond) {
+		if !supervise.Sleep(ctx, 100*time.Millisecond) {
 			return nil, ctx.Err()
 		}
 		return nil, nil

@@ -20,7 +20,7 @@ func (d *Dispatcher) startSpan(f *flight, call *tool.Call) trace.Span {
 	}
 	// A span that the caller opened inside a running call is nearer than that call's.
 	ctx, w3c := f.parent, propagation.TraceContext{}
-	if outer := flightOf(ctx); outer == nil || outer.trace != call.Trace || !trace.SpanContextFromContext(ctx).IsValid() {
+	if outer := flightOf(ctx); outer == nil || outer.trace == nil || *outer.trace != call.Trace || !trace.SpanContextFromContext(ctx).IsValid() {
 		ctx = w3c.Extract(ctx, propagation.MapCarrier{"traceparent": call.Trace.Parent, "tracestate": call.Trace.State})
 	}
 	ctx, span := d.cfg.Tracer.Start(ctx, string(call.Method), trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(f.start))

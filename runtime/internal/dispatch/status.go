@@ -12,7 +12,7 @@ import (
 type Status struct {
 	// Node is empty for a local source.
 	Node, Name, Kind string
-	// State is one of a supervisor's; or "disabled"; or, for a peer's source, "ready" or "down".
+	// State is one of a supervisor's; or "disabled"; or, for a peer's source, "starting", "ready" or "down".
 	State     string
 	Since     time.Time
 	Error     string
@@ -32,6 +32,8 @@ func (d *Dispatcher) Sources() []Status {
 		switch {
 		case m.remote && m.Ready:
 			status.Node, status.Kind, status.State = m.Node, "peer", string(supervise.Ready)
+		case m.remote && m.Start == StartPending && !m.gone:
+			status.Node, status.Kind, status.State = m.Node, "peer", string(supervise.Starting)
 		case m.remote:
 			status.Node, status.Kind, status.State = m.Node, "peer", "down"
 		case m.supervisor == nil:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -17,12 +18,12 @@ import (
 func (d *Dispatcher) subscribe(ctx context.Context, call *tool.Call) (tool.Result, error) {
 	var acknowledged atomic.Bool
 	for pause := firstPause; ; pause = min(2*pause, 5*time.Second) {
-		f, attempt := &flight{parent: ctx}, *call
+		f, attempt := newFlight(ctx), *call
 		if call.Back != nil {
 			attempt.Back = &subscriber{Back: call.Back, d: d, flight: f, caller: call.Caller, uri: call.Name, acknowledged: &acknowledged}
 		}
 		result, err := d.fly(f, &attempt)
-		if !acknowledged.Load() || call.Route.Hops > 0 || d.Draining() || !sleep(ctx, pause) {
+		if !acknowledged.Load() || call.Route.Hops > 0 || d.Draining() || !supervise.Sleep(ctx, pause) {
 			return result, err
 		}
 	}

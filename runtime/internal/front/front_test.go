@@ -15,6 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/runtime/internal/auth"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
@@ -57,7 +58,7 @@ func newServer(t testing.TB, limits tool.Limits, handler tool.Handler) *Server {
 		Admit: func(*http.Request) (auth.Principal, *auth.Refusal) {
 			return auth.Principal{Identity: tool.Local, Valid: valid}, nil
 		},
-		Limits: limits, Budget: tool.NewBudget(tool.GiB),
+		Limits: limits, Budget: quota.NewBudget(tool.GiB),
 	})
 	t.Cleanup(func() {
 		s.Close(context.Background())

@@ -14,12 +14,18 @@ type httpClient struct {
 	client
 	r        *http.Request
 	response response
+	unread   bool // some of the body
 }
 
 // ServeHTTP is the Streamable HTTP endpoint of both eras.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &httpClient{r: r, response: response{server: s, w: w, r: r}}
+	c := &httpClient{r: r, response: response{server: s, w: w, r: r}, unread: r.ContentLength != 0}
 	c.client = client{server: s, header: r.Header, out: &c.response}
+	defer func() {
+		if r.Close && c.unread {
+			closeGently(w)
+		}
+	}()
 	if !s.busy.enter() {
 		c.fail(nil, errStopping())
 		return
@@ -105,6 +111,7 @@ func (c *httpClient) readPost() (body []byte, ok bool) {
 		return nil, false
 	}
 	body, err := c.server.readBody(c.response.w, c.r)
+	c.unread = err != nil
 	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
 		c.fail(refusal.ID, refused(refusal))
 	} else if failure, ok := errors.AsType[*tool.Error](err); ok {

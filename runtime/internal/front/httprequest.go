@@ -38,6 +38,16 @@ func (s *Server) readBody(w http.ResponseWriter, r *http.Request) (body []byte, 
 	return body, err
 }
 
+// closeGently keeps the reset of a connection with unread bytes from overtaking the response.
+// net/http sees to that for a client that asked to close only if a MaxBytesReader has overflowed.
+func closeGently(w http.ResponseWriter) {
+	if wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter }); ok {
+		closeGently(wrapper.Unwrap())
+		return
+	}
+	_, _ = http.MaxBytesReader(w, io.NopCloser(strings.NewReader("x")), 0).Read(make([]byte, 1))
+}
+
 // A pacedReader extends the deadline for reading a body each time a piece of it has come.
 type pacedReader struct {
 	body io.Reader

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/runtime/internal/auth"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
@@ -55,7 +56,7 @@ type Config struct {
 	// Version is the product's, for clients to show.
 	Version string
 	Limits  tool.Limits
-	Budget  *tool.Budget
+	Budget  *quota.Budget
 }
 
 // A Server serves MCP clients.
@@ -67,8 +68,8 @@ type Server struct {
 
 	sessions      sessionTable
 	parked        parking
-	listens       quota
-	subscriptions quota
+	listens       allowance
+	subscriptions allowance
 
 	// busy counts HTTP requests and byte streams.
 	busy tally
@@ -96,7 +97,7 @@ func New(cfg Config) *Server {
 	info.AddString("version", cmp.Or(cfg.Version, "unknown"))
 	s := &Server{cfg: cfg, info: info.Bytes(), draining: newStage(), closing: newStage(), aborted: newStage()}
 	s.meta = rawjson.Set(nil, wire.MetaServerInfo, s.info)
-	s.sessions.limit, s.sessions.idleTime = cfg.Limits.Sessions, cfg.Limits.SessionIdle
+	s.sessions.limit, s.sessions.idleTime = cfg.Limits.Sessions, cfg.Limits.SessionIdleTimeout
 	s.listens.limit, s.subscriptions.limit = int64(cfg.Limits.Sessions), nodeSubscriptions
 	return s
 }

@@ -20,21 +20,21 @@ const (
 	subscribeTime = 30 * time.Second
 )
 
-// A quota counts things of which there may be only so many.
-type quota struct {
+// An allowance counts things of which there may be only so many.
+type allowance struct {
 	limit int64
 	used  atomic.Int64
 }
 
-func (q *quota) take() bool {
-	if q.used.Add(1) > q.limit {
-		q.release()
+func (a *allowance) take() bool {
+	if a.used.Add(1) > a.limit {
+		a.release()
 		return false
 	}
 	return true
 }
 
-func (q *quota) release() { q.used.Add(-1) }
+func (a *allowance) release() { a.used.Add(-1) }
 
 // A subscription is the running call that watches one resource, and that call's [tool.Back].
 type subscription struct {

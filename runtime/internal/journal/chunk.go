@@ -53,7 +53,7 @@ func (c *chunk) span() span { return span{c.first, c.count, len(c.data)} }
 
 // add appends an entry, and returns the bytes that it took.
 func (c *chunk) add(e *Entry) int {
-	before, at, texts := len(c.data), e.Time.UnixMicro(), e.texts()
+	data, at, texts := c.data, e.Time.UnixMicro(), e.texts()
 	var changed int64
 	for i, text := range texts {
 		if *text != c.lastTexts[i] {
@@ -61,16 +61,17 @@ func (c *chunk) add(e *Entry) int {
 		}
 	}
 	for _, number := range [...]int64{at - c.lastTime, int64(e.Duration), int64(e.RequestBytes), int64(e.ResultBytes), int64(e.Attempts), changed} {
-		c.data = binary.AppendVarint(c.data, number)
+		data = binary.AppendVarint(data, number)
 	}
-	for i, text := range texts {
-		if changed&(1<<i) != 0 {
-			c.data, c.lastTexts[i] = append(binary.AppendVarint(c.data, int64(len(*text))), *text...), *text
+	for i := 0; changed>>i != 0; i++ {
+		if text := *texts[i]; changed&(1<<i) != 0 {
+			data, c.lastTexts[i] = append(binary.AppendVarint(data, int64(len(text))), text...), text
 		}
 	}
-	c.lastTime = at
+	added := len(data) - len(c.data)
+	c.data, c.lastTime = data, at
 	c.count++
-	return len(c.data) - before
+	return added
 }
 
 // entries decodes the chunk, up to any damage.

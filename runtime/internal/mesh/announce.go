@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/internal/mux"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -110,7 +110,7 @@ func (m *Mesh) outlook(to *feed) (transit []choice, changed <-chan struct{}) {
 func (a *announcer) own() *route {
 	r := &route{path: []hop{a.hop}, sources: map[string]*source{}}
 	for _, offer := range a.mesh.cfg.Dispatcher.Offers(&a.caller) {
-		r.sources[offer.Source] = localSource(offer.Settings, offer.Ready, offer.Catalogue)
+		r.sources[offer.Source] = localSource(offer)
 	}
 	return r
 }
@@ -156,8 +156,8 @@ func (a *announcer) extend(c choice) announcement {
 			continue
 		}
 		cut = true
-		if part := localSource(s.settings, s.ready, offer.Catalogue); part.hasItems() {
-			allowed[name] = part
+		if offer.HasItems() {
+			allowed[name] = s.with(offer.Catalogue)
 		}
 	}
 	if cut { // otherwise all neighbours share one map
@@ -167,5 +167,5 @@ func (a *announcer) extend(c choice) announcement {
 }
 
 func (s *source) offer(node, name string) dispatch.Offer {
-	return dispatch.Offer{Node: node, Source: name, Settings: s.settings, Catalogue: s.catalogue, Ready: s.ready}
+	return dispatch.Offer{Node: node, Source: name, Settings: s.settings, Catalogue: s.catalogue, Ready: s.ready, Start: s.start}
 }

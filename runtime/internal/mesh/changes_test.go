@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -43,7 +44,7 @@ func TestMirrorFollowsRandomChanges(t *testing.T) {
 				c.Tools, c.Prompts, c.Resources, c.Templates = listsOf(old.sources[name].catalogue)
 			}
 			mutate(random, c.List(kinds[random.IntN(len(kinds))]))
-			now.sources[name] = localSource(tool.Settings{Pool: random.IntN(8) == 0}, true, c)
+			now.sources[name] = readySource(tool.Settings{Pool: random.IntN(8) == 0}, c)
 		}
 		if random.IntN(100) == 0 {
 			now = nil
@@ -213,18 +214,26 @@ const recording = "testdata/catalogue-v1.hex"
 func recordedStory() (states []map[string]*route, messages [][]byte) {
 	prefix := "n"
 	notes := func(tools ...tool.Item) map[string]*source {
-		settings := tool.Settings{Prefix: &prefix, Timeout: time.Minute, Pool: true, Tags: []string{"gpu"}, Version: "1.2.3"}
-		return map[string]*source{"notes": localSource(settings, true, &tool.Catalogue{
-			Tools: tools, Instructions: "Keep notes.", Completes: true,
+		settings := tool.Settings{
+			Prefix: &prefix, Timeout: time.Minute, Retry: []string{"list"}, Tasks: map[string]tool.TaskMode{"add": tool.TaskOptional},
+			ForwardHeaders: []string{"X-Team"}, Pool: true, Tags: []string{"gpu"}, Version: "1.2.3",
+		}
+		return map[string]*source{"notes": readySource(settings, &tool.Catalogue{
+			Tools: tools, Instructions: "Keep notes.", Completes: true, Subscribes: true,
+			Prompts:   []tool.Item{{Name: "sum", JSON: []byte(`{"name":"sum"}`)}},
+			Templates: []tool.Item{{Name: "notes://{id}", JSON: []byte(`{"uriTemplate":"notes://{id}"}`)}},
 			Resources: []tool.Item{{Name: "notes://all", JSON: []byte("{\n \"uri\": \"notes://all\", \"size\": 12345678901234567890}")}},
 		})}
 	}
 	own := routeAlong(notes(item("add", "Add"), item("list", "List")), bob, alice)
 	edited := routeAlong(notes(item("add", "Add"), item("find", "Find"), item("list", "List")), bob, alice)
 	far := routeAlong(offering(item("ping", "Ping")), carol, bob, alice)
+	far.sources["late"] = localSource(dispatch.Offer{Start: dispatch.StartPending, Catalogue: &tool.Catalogue{}})
+	later := maps.Clone(far.sources)
+	later["late"] = localSource(dispatch.Offer{Start: dispatch.StartFailed, Catalogue: &tool.Catalogue{}})
 	states = []map[string]*route{
 		{"bob": own, "carol": far},
-		{"bob": edited, "carol": {path: far.path, waiting: true, sources: far.sources}},
+		{"bob": edited, "carol": {path: far.path, waiting: true, sources: later}},
 		{"bob": {path: own.path}},
 	}
 	var old map[string]*route
@@ -260,6 +269,11 @@ func readRecording(t testing.TB) (messages [][]byte) {
 	return messages
 }
 
+// sameRouteDecoded also compares what was read out of the headers.
+func sameRouteDecoded(a, b *route) bool {
+	return sameRoute(a, b) && maps.EqualFunc(a.sources, b.sources, func(a, b *source) bool { return reflect.DeepEqual(a, b) })
+}
+
 func TestRecordedCatalogueMessages(t *testing.T) {
 	states, ours := recordedStory()
 	recorded := readRecording(t)
@@ -274,19 +288,50 @@ func TestRecordedCatalogueMessages(t *testing.T) {
 	}
 	m := mirrorOf(bob, tool.MiB)
 	for i, message := range recorded {
-		unknownRecord := []byte{99, 2, 'h', 'i'}
-		if err := m.read(t.Context(), slices.Concat(unknownRecord, message), hear); err != nil {
+		if err := m.read(t.Context(), message, hear); err != nil {
 			t.Fatal(err)
 		}
-		if !maps.EqualFunc(m.routes, states[i], sameRoute) {
+		if !maps.EqualFunc(m.routes, states[i], sameRouteDecoded) {
 			t.Fatalf("after message %d the mirror has %+v", i, m.routes)
-		}
-		if s := m.routes["bob"].sources["notes"]; s != nil && !reflect.DeepEqual(s, states[i]["bob"].sources["notes"]) {
-			t.Errorf("message %d gave the source %+v", i, s)
 		}
 	}
 	if got := strings.Join(heard, ", "); got != "want 64 MiB, [bob carol], [bob carol], [bob carol], leave" {
 		t.Errorf("heard %s", got)
+	}
+}
+
+// grown returns a message as a later release might write it: with a further field in each
+// record, a new record after each, and a new kind of list in each source.
+func grown(message []byte) []byte {
+	return slices.Concat(record(func(d *differ) {
+		for records := (reader{rest: message}); records.more(); {
+			kind := records.number()
+			d.body.fixed(records.bytes())
+			d.body.text("a new field")
+			d.emit(kind)
+			d.emitName(99, "a new record")
+			if kind == recordSource {
+				d.body.number(len(kinds))
+				d.emit(recordList)
+				d.body.number(3)
+				d.body.number(2)
+				d.emit(recordCopy)
+				d.body.text("new")
+				d.body.text("{}")
+				d.emit(recordItem)
+			}
+		}
+	})...)
+}
+
+func TestAdditionsToTheCatalogueStreamAreSkipped(t *testing.T) {
+	states, _ := recordedStory()
+	m := mirrorOf(bob, tool.MiB)
+	for i, message := range readRecording(t) {
+		must(t, m.read(t.Context(), grown(message), deaf))
+		if !maps.EqualFunc(m.routes, states[i], sameRouteDecoded) {
+			t.Fatalf("after message %d the mirror has %+v", i, m.routes)
+		}
 	}
 }
 

@@ -6,7 +6,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/internal/mux"
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -103,10 +104,5 @@ func (b *backoff) next(err error) time.Duration {
 
 // wait reports false if ctx ended first.
 func (b *backoff) wait(ctx context.Context, err error) bool {
-	select {
-	case <-time.After(b.next(err)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return supervise.Sleep(ctx, b.next(err))
 }

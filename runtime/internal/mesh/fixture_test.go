@@ -12,15 +12,16 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/tool"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func openStore(t *testing.T) *store.File {
+func openStore(t *testing.T) *kv.File {
 	t.Helper()
-	file, err := store.Open(filepath.Join(t.TempDir(), "store.db"))
+	file, err := kv.Open(filepath.Join(t.TempDir(), "store.db"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -83,9 +84,13 @@ func numberedTools(count int) []tool.Item {
 	return items
 }
 
+func readySource(settings tool.Settings, c *tool.Catalogue) *source {
+	return localSource(dispatch.Offer{Settings: settings, Ready: true, Catalogue: c})
+}
+
 // offering returns one source, "kit", with these tools.
 func offering(items ...tool.Item) map[string]*source {
-	return map[string]*source{"kit": localSource(tool.Settings{}, true, &tool.Catalogue{Tools: items})}
+	return map[string]*source{"kit": readySource(tool.Settings{}, &tool.Catalogue{Tools: items})}
 }
 
 // record returns the messages that write makes.

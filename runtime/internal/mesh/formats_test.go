@@ -1,6 +1,9 @@
 package mesh
 
 import (
+	"encoding/base64"
+	"encoding/binary"
+	"hash/crc32"
 	"strings"
 	"testing"
 	"unicode"
@@ -67,5 +70,21 @@ func FuzzWordsOfOtherNodes(f *testing.F) {
 func TestRecordedSpliceLabel(t *testing.T) {
 	if got := (splice{to: "bob", via: "hub", hops: 1}).label(); string(got) != "\x01\x03bob\x03hub\x01" {
 		t.Errorf("we write %q", got)
+	}
+}
+
+func TestAdditionsToInvitesLabelsAndRefusalsAreSkipped(t *testing.T) {
+	raw, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(recordedInvite, invitePrefix))
+	must(t, err)
+	raw = append(raw[:len(raw)-crc32.Size], "\x03new"...)
+	raw = binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
+	if got, err := parseInvite(invitePrefix + base64.RawURLEncoding.EncodeToString(raw)); err != nil || got.encode() != recordedInvite {
+		t.Errorf("the invite gave %+v, %v", got, err)
+	}
+	if got, err := parseSplice([]byte("\x01\x03bob\x03hub\x01\x03new")); err != nil || got != (splice{"bob", "hub", 1}) {
+		t.Errorf("the label gave %+v, %v", got, err)
+	}
+	if code, reason := readRefusal("new: no"); code != tool.Unavailable || reason != "new: no" {
+		t.Errorf("the refusal gave %s, %q", code, reason)
 	}
 }

@@ -20,9 +20,10 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/internal/mux"
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -33,10 +34,10 @@ type Config struct {
 	Key        ed25519.PrivateKey
 	Dispatcher *dispatch.Dispatcher
 	// Shared keeps peers and invites, and Local keeps how this node reaches its peers.
-	Shared, Local store.Store
+	Shared, Local kv.Store
 	// Limits has its defaults filled in.
 	Limits tool.Limits
-	Budget *tool.Budget
+	Budget *quota.Budget
 	Log    *slog.Logger
 
 	// Listener, if there is one, is closed with the mesh.
@@ -47,7 +48,7 @@ type Config struct {
 	TLS       *tls.Config
 
 	ResumeWindow   time.Duration
-	Silence        time.Duration
+	SilenceTimeout time.Duration
 	KeptReplies    tool.Size
 	CatalogueLimit tool.Size
 
@@ -103,7 +104,7 @@ func New(cfg Config) (*Mesh, error) {
 	}
 	endpoint, err := mux.NewEndpoint(mux.Config{
 		Key: cfg.Key, Limits: cfg.Limits, Budget: cfg.Budget,
-		ResumeWindow: cfg.ResumeWindow, Silence: cfg.Silence, HandshakeTime: handshakeTime, KeptReplies: cfg.KeptReplies,
+		ResumeWindow: cfg.ResumeWindow, SilenceTimeout: cfg.SilenceTimeout, HandshakeTimeout: handshakeTime, KeptReplies: cfg.KeptReplies,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start the mesh: %w", err)

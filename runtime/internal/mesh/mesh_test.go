@@ -2,16 +2,19 @@ package mesh
 
 import (
 	"context"
+	"crypto/ed25519"
 	"fmt"
 	"log/slog"
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/mux"
 	"github.com/meshlite/meshlite/internal/testkit"
-	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -275,5 +278,75 @@ func TestANameCannotPassForAKey(t *testing.T) {
 	must(t, host.Remove(t.Context(), word))
 	if p := host.peer("bob"); p.Enrolled {
 		t.Errorf("removing its key left %+v", p)
+	}
+}
+
+func TestAPeerThatComesBackSilentLosesItsRoutesUntilItSpeaks(t *testing.T) {
+	host := start(t, alice, func(cfg *Config) { cfg.ResumeWindow = time.Second })
+	link := sneakIn(t, host, bob)
+	announce(link, "bob", routeAlong(offering(item("who", "")), bob, alice))
+	awaitState(t, host, "bob", Linked)
+	link.Close()
+	awaitState(t, host, "bob", Waiting)
+
+	link, _, err := knock(t, host, bob, fmt.Sprintf(recordedHello, "bob"))
+	must(t, err)
+	awaitState(t, host, "bob", Down)
+	_, err = host.cfg.Dispatcher.Call(t.Context(), &tool.Call{Method: tool.CallTool, Name: "bob/kit/who", Caller: tool.Caller{Identity: tool.Program}})
+	expectError(t, err, tool.Unavailable, "has announced nothing")
+
+	// It was asked for changes since its last mark, and has none.
+	must(t, link.Send(slices.Concat(record(func(d *differ) { d.commit(mark{2}) })...)))
+	awaitState(t, host, "bob", Linked)
+	if p := host.peer("bob"); p.Tools != 1 {
+		t.Errorf("the peer is %+v", p)
+	}
+}
+
+func TestARelayPassesOnWhatItDoesNotKnowOfAHeader(t *testing.T) {
+	const header = `{"settings":{"new":1},"ready":true,"start":"new","new":[]}`
+	hub, whole, restricted := start(t, alice, relaying), start(t, carol), start(t, dave)
+	must(t, hub.cfg.Dispatcher.Rules().SetRules([]access.Rule{{Who: []string{"peer:dave"}, Deny: []string{"bob/kit/tool0"}}}))
+	kit := source{header: header}.with(&tool.Catalogue{Tools: numberedTools(2)})
+	announce(sneakIn(t, hub, bob), "bob", routeAlong(map[string]*source{"kit": kit}, bob, alice))
+	for leaf, tools := range map[*Mesh]int{whole: 2, restricted: 1} {
+		enlist(t, hub, leaf)
+		awaitState(t, leaf, "bob", Relayed)
+		leaf.mu.Lock()
+		got := leaf.installed["bob"].sources["kit"]
+		leaf.mu.Unlock()
+		if got.header != header || !got.ready || got.start != "" || len(got.catalogue.Tools) != tools {
+			t.Errorf("%s has %+v", leaf.self.Name, got)
+		}
+	}
+}
+
+func TestAdditionsToTheAnswerAreIgnored(t *testing.T) {
+	guest := start(t, bob)
+	endpoint, err := mux.NewEndpoint(mux.Config{Key: alice.private})
+	must(t, err)
+	for answer, want := range map[string]tool.Code{`{"new":{},"version":1,"name":"alice"}`: "", `{"version":2,"name":"alice"}`: tool.Protocol} {
+		near, far := net.Pipe()
+		var host sync.WaitGroup
+		var accepted *mux.Link
+		host.Go(func() {
+			accepted, _ = endpoint.Accept(t.Context(), far, func(_ ed25519.PublicKey, hello []byte) ([]byte, error) {
+				if string(hello) != fmt.Sprintf(recordedHello, "bob") {
+					t.Errorf("we write %s", hello)
+				}
+				return []byte(answer), nil
+			})
+		})
+		link, err := guest.greet(t.Context(), near, alice.identity, &secret{1, 2, 3})
+		far.Close()
+		host.Wait()
+		for _, l := range []*mux.Link{link, accepted} {
+			if l != nil {
+				l.Close()
+			}
+		}
+		if (err == nil) != (want == "") || err != nil && tool.CodeOf(err) != want {
+			t.Errorf("%s: got %v", answer, err)
+		}
 	}
 }

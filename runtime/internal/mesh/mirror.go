@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -45,6 +46,8 @@ type batch struct {
 	source  *source
 	list    *[]tool.Item
 	oldList []tool.Item
+	// skipping says that the open list is of a kind that we do not know.
+	skipping bool
 }
 
 // A listener hears what a neighbour's records amount to.
@@ -74,7 +77,7 @@ func (m *mirror) read(ctx context.Context, message []byte, hear listener) error 
 	return ctx.Err()
 }
 
-// apply skips records of unknown types, and fields after the known ones.
+// apply skips records of unknown types, lists of unknown kinds, and fields after the known ones.
 func (m *mirror) apply(record int, r *reader, hear listener) {
 	if m.batch.routes == nil {
 		m.batch.routes = map[string]*route{}
@@ -156,7 +159,7 @@ func (m *mirror) openNode(r *reader) {
 
 func (m *mirror) applyToNode(record int, r *reader) {
 	b := &m.batch
-	b.source, b.list, b.oldList = nil, nil, nil
+	b.source, b.list, b.oldList, b.skipping = nil, nil, nil, false
 	switch {
 	case b.node == nil:
 		r.fail(errOutOfPlace)
@@ -234,7 +237,10 @@ func (m *mirror) openSource(r *reader) {
 		if err := json.Unmarshal(header, &h); err != nil {
 			r.fail(err)
 		}
-		s.header, s.settings, s.ready = string(header), h.Settings, h.Ready
+		if h.Start != dispatch.StartPending && h.Start != dispatch.StartFailed {
+			h.Start = ""
+		}
+		s.header, s.settings, s.ready, s.start = string(header), h.Settings, h.Ready, h.Start
 		c.Instructions, c.Completes, c.Subscribes = h.Instructions, h.Completes, h.Subscribes
 	}
 	s.catalogue, s.weight = &c, 0
@@ -244,14 +250,15 @@ func (m *mirror) openSource(r *reader) {
 func (m *mirror) applyToSource(record int, r *reader) {
 	b := &m.batch
 	switch {
-	case b.source == nil || b.list == nil && record != recordList:
-		r.fail(errOutOfPlace)
-	case record == recordList:
-		b.list = new([]tool.Item) // where a kind that we do not know goes
-		if kind := r.number(); kind < len(kinds) {
+	case b.source != nil && record == recordList:
+		kind := r.number()
+		if b.skipping = kind >= len(kinds); !b.skipping {
 			b.list = b.source.catalogue.List(kinds[kind])
+			b.oldList, *b.list = *b.list, nil
 		}
-		b.oldList, *b.list = *b.list, nil
+	case b.skipping:
+	case b.list == nil:
+		r.fail(errOutOfPlace)
 	case record == recordCopy:
 		start, count := r.number(), r.number()
 		if count > len(b.oldList)-start {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/meshlite/meshlite/mux"
+	"github.com/meshlite/meshlite/internal/mux"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -127,12 +127,13 @@ func (n *neighbour) run() {
 		case <-n.ctx.Done():
 			return
 		case <-expiry:
-			n.lose(nil)
+			n.mirror.forget()
+			n.expire()
 		case <-n.arrived:
 			m.mu.Lock()
 			link := n.link
 			m.mu.Unlock()
-			if link != nil && n.ended(link, n.serve(link)) {
+			if link != nil && n.ended(link, n.serve(link, expiry)) {
 				expiry = time.After(m.cfg.ResumeWindow)
 			}
 		}
@@ -140,13 +141,19 @@ func (n *neighbour) run() {
 }
 
 // serve trades catalogues over a link until it ends, and returns why it did.
-func (n *neighbour) serve(link *mux.Link) error {
+// The resume window runs on until the link's first batch.
+func (n *neighbour) serve(link *mux.Link, expiry <-chan time.Time) error {
 	ctx, cancel := context.WithCancel(n.ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	helpers.Go(func() { // so that a backlog of batches cannot keep a dead link's routes live
-		<-link.Done()
-		cancel()
+	helpers.Go(func() {
+		defer cancel() // so that a backlog of batches cannot keep a dead link's routes live
+		select {
+		case <-expiry:
+			n.expire()
+			<-link.Done()
+		case <-link.Done():
+		}
 	})
 
 	ours, theirs := want{n.mirror.mark, n.mirror.limit}, make(chan want, 1)
@@ -163,7 +170,7 @@ func (n *neighbour) serve(link *mux.Link) error {
 			n.learn(routes)
 			_ = n.pace.WaitN(ctx, batchCost(n.mirror.weight)) // read sees for itself that ctx has ended
 		},
-		leave: func() { n.lose(errors.New(reasonStopped)) },
+		leave: func() { n.left(reasonStopped) },
 	}
 	n.mirror.batch = batch{}
 	for {
@@ -195,6 +202,9 @@ func (n *neighbour) learn(routes map[string]*route) {
 	if n.ctx.Err() != nil {
 		return
 	}
+	if n.lost != nil { // the table has dropped what the batch leaves unchanged
+		routes = n.mirror.routes
+	}
 	for name, r := range routes {
 		m.table.set(n.feed, name, r)
 	}
@@ -210,7 +220,7 @@ func (n *neighbour) learn(routes map[string]*route) {
 // ended notes the end of a link, and reports whether it starts a resume window.
 func (n *neighbour) ended(link *mux.Link, cause error) bool {
 	if goodbye, ok := errors.AsType[*mux.Goodbye](cause); ok {
-		n.lose(errors.New(printable(goodbye.Reason)))
+		n.left(printable(goodbye.Reason))
 	}
 	m := n.mesh
 	m.mu.Lock()
@@ -241,21 +251,36 @@ func (n *neighbour) failed(err error, news bool) {
 	n.mesh.wake()
 }
 
-// lose gives up the neighbour's routes, because it left for a reason or, with none, stayed away too long.
-func (n *neighbour) lose(reason error) {
+// left gives up the routes of a neighbour that has said why it is leaving.
+func (n *neighbour) left(reason string) {
 	n.mirror.forget()
+	n.mesh.mu.Lock()
+	defer n.mesh.mu.Unlock()
+	if n.ctx.Err() == nil && n.lost == nil {
+		n.lastErr = tool.Errorf(tool.Unavailable, tool.NotRun, "%s has left: %s", n.Name, reason)
+		n.lose(n.lastErr)
+	}
+}
+
+// expire gives up the neighbour's routes at the end of a resume window, unless they are live again.
+func (n *neighbour) expire() {
 	m := n.mesh
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if n.ctx.Err() != nil || n.lost != nil {
-		return
+	switch {
+	case n.ctx.Err() != nil || n.lost != nil || n.live:
+	case n.link != nil:
+		n.lastErr = tool.Errorf(tool.Unavailable, tool.NotRun, "%s is linked again, but has announced nothing within %s of the cut", n.Name, m.cfg.ResumeWindow)
+		n.lose(n.lastErr)
+	default:
+		n.lose(tool.Errorf(tool.Unavailable, tool.NotRun, "the link to %s has been down for over %s: %s", n.Name, m.cfg.ResumeWindow, message(n.lastErr)))
 	}
-	if reason != nil {
-		n.lost = tool.Errorf(tool.Unavailable, tool.NotRun, "%s has left: %w", n.Name, reason)
-		n.lastErr = n.lost
-	} else {
-		n.lost = tool.Errorf(tool.Unavailable, tool.NotRun, "the link to %s has been down for over %s: %s", n.Name, m.cfg.ResumeWindow, message(n.lastErr))
-	}
+}
+
+// lose withdraws the neighbour's routes. It needs Mesh.mu.
+func (n *neighbour) lose(why error) {
+	m := n.mesh
+	n.lost = why
 	m.cfg.Log.Info("withdrew a peer's tools", "peer", n.Name, "reason", message(n.lost))
 	m.table.setLive(n.feed, false)
 	m.table.withdrawAll(n.feed)

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -48,7 +48,7 @@ const ticketAfterlife = 7 * 24 * time.Hour
 
 // A roster is the durable record of peers and invites. Replicas may change it at the same time.
 type roster struct {
-	shared, local store.Store
+	shared, local kv.Store
 }
 
 func (r roster) members(ctx context.Context) (map[string]member, error) {
@@ -66,7 +66,7 @@ func (r roster) issue(ctx context.Context, s secret, t ticket) error {
 	if err != nil {
 		return err
 	}
-	batch := store.Batch{Put: []store.Put{put(ticketPrefix+s.id(), t)}}
+	batch := kv.Batch{Put: []kv.Put{put(ticketPrefix+s.id(), t)}}
 	for id, old := range tickets {
 		if t.Issued.Sub(old.Expires) > ticketAfterlife && len(batch.Delete) < 64 {
 			batch.Delete = append(batch.Delete, ticketPrefix+id)
@@ -113,7 +113,7 @@ func (r roster) join(ctx context.Context, i invite, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	_, err = r.local.Apply(ctx, store.Batch{Put: []store.Put{
+	_, err = r.local.Apply(ctx, kv.Batch{Put: []kv.Put{
 		put(contactPrefix+i.host.Key.String(), i.contact),
 		put(joinedPrefix+i.secret.id(), now),
 	}})
@@ -157,7 +157,7 @@ func (r roster) remove(ctx context.Context, who identity, now time.Time) error {
 		return nil
 	})
 	if err == nil {
-		_, err = r.local.Apply(ctx, store.Batch{Delete: []string{contactPrefix + who.Key.String()}})
+		_, err = r.local.Apply(ctx, kv.Batch{Delete: []string{contactPrefix + who.Key.String()}})
 	}
 	return err
 }

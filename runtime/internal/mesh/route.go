@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -50,26 +51,29 @@ type source struct {
 	header    string
 	settings  tool.Settings
 	ready     bool
+	start     dispatch.FirstStart
 	catalogue *tool.Catalogue
 	weight    int
 }
 
 // A sourceHeader is all of a source but its lists.
 type sourceHeader struct {
-	Settings     tool.Settings `json:"settings"`
-	Ready        bool          `json:"ready,omitempty"`
-	Instructions string        `json:"instructions,omitempty"`
-	Completes    bool          `json:"completes,omitempty"`
-	Subscribes   bool          `json:"subscribes,omitempty"`
+	Settings     tool.Settings       `json:"settings"`
+	Ready        bool                `json:"ready,omitempty"`
+	Start        dispatch.FirstStart `json:"start,omitempty"`
+	Instructions string              `json:"instructions,omitempty"`
+	Completes    bool                `json:"completes,omitempty"`
+	Subscribes   bool                `json:"subscribes,omitempty"`
 }
 
 var kinds = [...]tool.Kind{tool.Tools, tool.Prompts, tool.Resources, tool.Templates}
 
 // localSource leaves out the settings that only the source's own node applies.
-func localSource(settings tool.Settings, ready bool, c *tool.Catalogue) *source {
+func localSource(offer dispatch.Offer) *source {
+	settings, c := offer.Settings, offer.Catalogue
 	settings.StartTimeout, settings.Concurrency = 0, 0
-	header, _ := json.Marshal(sourceHeader{settings, ready, c.Instructions, c.Completes, c.Subscribes}) // always encodes
-	return source{header: string(header), settings: settings, ready: ready}.with(c)
+	header, _ := json.Marshal(sourceHeader{settings, offer.Ready, offer.Start, c.Instructions, c.Completes, c.Subscribes}) // always encodes
+	return source{header: string(header), settings: settings, ready: offer.Ready, start: offer.Start}.with(c)
 }
 
 // with returns the source with another catalogue.
@@ -81,10 +85,6 @@ func (s source) with(c *tool.Catalogue) *source {
 		}
 	}
 	return &s
-}
-
-func (s *source) hasItems() bool {
-	return slices.ContainsFunc(kinds[:], func(kind tool.Kind) bool { return len(*s.catalogue.List(kind)) > 0 })
 }
 
 // Weights stand for the memory that a route takes. Both ends of a link reckon them alike,

@@ -7,7 +7,7 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -41,7 +41,7 @@ func (q *queue) writeLoop() {
 		case refusal == nil || refusal.Outcome != tool.NotRun:
 			q.fail(n, err, true)
 		case refusal.Code == tool.Conflict:
-			q.fail(n, errLockLost(), true)
+			q.fail(n, tool.Errorf(tool.Conflict, tool.NotRun, "this replica lost its lock on the plugin's state, so the call's writes were dropped"), true)
 		case n > 1:
 			most = n / 2 // to fail only the commit that does not fit
 		default:
@@ -52,10 +52,10 @@ func (q *queue) writeLoop() {
 
 // nextBatch merges the first n commits, where n is at most most. If there are none, it
 // records that the write loop has ended.
-func (q *queue) nextBatch(most int) (batch store.Batch, n int) {
+func (q *queue) nextBatch(most int) (batch kv.Batch, n int) {
 	limit := localGroup
 	if q.ticket != nil {
-		limit, batch.If = sharedGroup, []store.Condition{q.ticket.claim.Fence}
+		limit, batch.If = sharedGroup, []kv.Condition{q.ticket.Fence()}
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -79,9 +79,9 @@ func (q *queue) nextBatch(most int) (batch store.Batch, n int) {
 	return batch, n
 }
 
-func include(batch *store.Batch, key string, s slot) {
+func include(batch *kv.Batch, key string, s slot) {
 	if s.found {
-		batch.Put = append(batch.Put, store.Put{Key: key, Value: s.value})
+		batch.Put = append(batch.Put, kv.Put{Key: key, Value: s.value})
 	} else {
 		batch.Delete = append(batch.Delete, key)
 	}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,15 +26,7 @@ const (
 	Stopped  State = "stopped"
 )
 
-const (
-	defaultStartTimeout = time.Minute
-	firstBackoff        = 250 * time.Millisecond
-	longestBackoff      = 30 * time.Second
-	longestRetryAfter   = 5 * time.Minute
-
-	// A run that lasts this long, or serves a call, was healthy.
-	healthyRun = 10 * time.Second
-)
+const defaultStartTimeout = time.Minute
 
 var errRestart = errors.New("restarted by hand")
 
@@ -215,18 +206,11 @@ func (s *Supervisor) run(ctx context.Context) (err error) {
 // backOff records a death and waits out its pause. It returns the failures in a row so far.
 func (s *Supervisor) backOff(ctx context.Context, err error, failures int) int {
 	last := s.Status()
-	wasReady := last.State == Ready
-	if wasReady && (s.served.Load() || time.Since(last.Since) >= healthyRun) {
-		failures = 0
+	run := Run{Err: err, Served: s.served.Load()}
+	if last.State == Ready {
+		run.ReadyAt = last.Since
 	}
-	var pause time.Duration
-	if failures > 0 || !wasReady {
-		pause = min(firstBackoff<<min(failures, 10), longestBackoff)
-		pause = pause/2 + rand.N(pause/2)
-	}
-	if failure, ok := errors.AsType[*tool.Error](err); ok {
-		pause = max(pause, min(failure.RetryAfter, longestRetryAfter))
-	}
+	pause, failures := run.Pause(failures)
 	s.log.Warn("source is down", "error", err, "restartIn", pause.Round(time.Millisecond))
 	s.update(func(status *Status) {
 		status.State, status.Err = Starting, err
@@ -236,7 +220,7 @@ func (s *Supervisor) backOff(ctx context.Context, err error, failures int) int {
 	})
 	select {
 	case <-time.After(pause):
-		return failures + 1
+		return failures
 	case <-ctx.Done():
 		return 0
 	}

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -19,7 +19,7 @@ const extension = "io.modelcontextprotocol/tasks"
 
 // Config is what a keeper is made from.
 type Config struct {
-	Store store.Store
+	Store kv.Store
 	// Runner is unique to this run of this node, and Alive says whether another's is still going.
 	Runner string
 	Alive  func(ctx context.Context, runner string) (bool, error)
@@ -41,11 +41,17 @@ type Keeper struct {
 	mu      sync.Mutex
 	running map[string]*run          // by task id
 	keys    map[string]chan struct{} // keyed calls under way here, each closed at its end
+	unrun   map[string]unrunClaim    // by claim
+
+	unrunAdded chan struct{}
 }
 
 // New returns a keeper, which serves calls once it is attached to its dispatcher.
 func New(cfg Config) *Keeper {
-	k := &Keeper{Config: cfg, running: map[string]*run{}, keys: map[string]chan struct{}{}}
+	k := &Keeper{
+		Config: cfg, running: map[string]*run{}, keys: map[string]chan struct{}{},
+		unrun: map[string]unrunClaim{}, unrunAdded: make(chan struct{}, 1),
+	}
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	return k
 }

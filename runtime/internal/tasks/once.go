@@ -3,12 +3,13 @@ package tasks
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"time"
 
-	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -21,6 +22,7 @@ const (
 type keyRecord struct {
 	Request string    `json:"request"` // a digest of the address and the arguments
 	Runner  string    `json:"runner"`
+	Claim   string    `json:"claim,omitempty"` // random, so that a runner knows a write of its own
 	Expires time.Time `json:"expires"`
 	Done    bool      `json:"done,omitempty"`
 	Result  []byte    `json:"result,omitempty"`
@@ -45,14 +47,15 @@ func (k *Keeper) once(ctx context.Context, call *tool.Call, serve tool.Handler) 
 		switch {
 		case err != nil:
 			return tool.Result{}, err
-		case !time.Now().Before(record.Expires):
-			record = &keyRecord{Request: request, Runner: k.Runner, id: id, version: record.version}
+		case !time.Now().Before(record.Expires) || k.isUnrun(record):
+			record = &keyRecord{Request: request, Runner: k.Runner, Claim: rand.Text(), id: id, version: record.version}
 			deadline, _ := ctx.Deadline()
 			if err := k.saveKey(ctx, record, deadline); err == nil {
 				result, err := serve(ctx, call)
 				k.keepResult(ctx, record, result, err)
 				return result, err
 			} else if tool.CodeOf(err) != tool.Conflict {
+				k.noteUnrun(record)
 				return tool.Result{}, tool.Errorf(tool.CodeOf(err), tool.NotRun, "the idempotency key could not be recorded: %w", err)
 			}
 		case record.Request != request:
@@ -141,6 +144,9 @@ func (k *Keeper) keepResult(ctx context.Context, record *keyRecord, result tool.
 			return
 		case ctx.Err() != nil || k.ctx.Err() != nil:
 			k.Log.Error("the end of a keyed call could not be stored", "error", err)
+			if record.Failure != nil && record.Failure.Outcome == tool.NotRun {
+				k.noteUnrun(record)
+			}
 			return
 		case tool.CodeOf(err) == tool.TooLarge || tool.CodeOf(err) == tool.Invalid:
 			record.Result, record.Ending = nil, Ending{Failure: tool.Errorf(tool.CodeOf(err), tool.Unknown, "the first call with this idempotency key ran, but the store cannot hold its result")}
@@ -152,11 +158,15 @@ func (k *Keeper) keepResult(ctx context.Context, record *keyRecord, result tool.
 // endKey writes a finished record. A call that did not run, or wants input, frees its key.
 func (k *Keeper) endKey(ctx context.Context, record *keyRecord) error {
 	if record.Failure != nil && record.Failure.Outcome == tool.NotRun || record.err() == nil && record.Type == tool.InputRequired {
-		key := keyPrefix + record.id
-		_, err := k.Store.Apply(ctx, store.Batch{If: []store.Condition{{Key: key, Version: record.version}}, Delete: []string{key}})
-		return err
+		return k.freeKey(ctx, record)
 	}
 	return k.saveKey(ctx, record, time.Now())
+}
+
+func (k *Keeper) freeKey(ctx context.Context, record *keyRecord) error {
+	key := keyPrefix + record.id
+	_, err := k.Store.Apply(ctx, kv.Batch{If: []kv.Condition{{Key: key, Version: record.version}}, Delete: []string{key}})
+	return err
 }
 
 func (k *Keeper) loadKey(ctx context.Context, id string) (*keyRecord, error) {
@@ -170,30 +180,18 @@ func (k *Keeper) loadKey(ctx context.Context, id string) (*keyRecord, error) {
 
 // saveKey writes a record that is kept for the limit's time from end on.
 func (k *Keeper) saveKey(ctx context.Context, record *keyRecord, end time.Time) error {
-	record.Expires = end.Add(k.Limits.KeepTime).UTC()
+	record.Expires = end.Add(k.Limits.Retention).UTC()
 	value, err := json.Marshal(record)
 	if err != nil {
 		return tool.Errorf(tool.Invalid, tool.Unknown, "the tool's error holds invalid JSON: %w", err)
 	}
 	key := keyPrefix + record.id
-	version, err := k.Store.Apply(ctx, store.Batch{
-		If:  []store.Condition{{Key: key, Version: record.version}},
-		Put: []store.Put{{Key: key, Value: value}, expiry(keyExpiry, record.Expires, record.id)},
+	version, err := k.Store.Apply(ctx, kv.Batch{
+		If:  []kv.Condition{{Key: key, Version: record.version}},
+		Put: []kv.Put{{Key: key, Value: value}, expiry(keyExpiry, record.Expires, record.id)},
 	})
 	if err == nil {
 		record.version = version
-	}
-	return err
-}
-
-func (k *Keeper) expireKey(ctx context.Context, id string, batch *store.Batch) error {
-	record, err := k.loadKey(ctx, id)
-	if tool.CodeOf(err) == tool.Protocol {
-		err = nil // a damaged record goes too
-	}
-	if err == nil && !time.Now().Before(record.Expires) { // else the key is in use again
-		batch.If = append(batch.If, store.Condition{Key: keyPrefix + id, Version: record.version})
-		batch.Delete = append(batch.Delete, keyPrefix+id)
 	}
 	return err
 }

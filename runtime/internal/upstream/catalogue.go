@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -90,7 +91,7 @@ func (s *session) awaitChange(failed []tool.Kind) bool {
 	if len(failed) > 0 {
 		retry = time.After(relistRetry)
 	}
-	for sleep(s.ctx, relistPause) {
+	for supervise.Sleep(s.ctx, relistPause) {
 		if s.changes.kinds.Load() != 0 {
 			for _, kind := range failed {
 				s.changes.add(kind)

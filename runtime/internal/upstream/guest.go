@@ -7,8 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meshlite/meshlite/runtime/internal/rawjson"
-	"github.com/meshlite/meshlite/runtime/internal/wire"
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -22,21 +21,19 @@ type guestKey struct {
 
 // A guest is a caller with a session of its own.
 type guest struct {
-	key   guestKey
-	slot  slot
-	roots atomic.Pointer[guestRoots]
-	stop  context.CancelFunc
+	key    guestKey
+	slot   slot
+	roots  atomic.Pointer[guestRoots]
+	stop   context.CancelFunc
+	served atomic.Bool
 
 	// guests.mu guards these.
 	calls    int
 	idle     *time.Timer
 	lastUsed time.Time
-}
-
-// guestRoots is a caller's answer to roots/list, which is nil if it gave none.
-type guestRoots struct {
-	result  []byte
-	version int
+	// A guest whose server has ended keeps its place, so that the next waits until retryAt.
+	readyAt, retryAt time.Time
+	failures         int
 }
 
 // guests are the callers' own sessions during one run of a source.
@@ -93,46 +90,6 @@ func (src *Source) admit(ctx context.Context, call *tool.Call) (*guest, error) {
 	return g, nil
 }
 
-// askRoots returns nil if the caller has none to give.
-func (src *Source) askRoots(ctx context.Context, call *tool.Call) ([]byte, error) {
-	takesInput := call.Method == tool.CallTool || call.Method == tool.GetPrompt || call.Method == tool.ReadResource
-	if !call.Caller.Can(tool.ListRoots) || call.Back == nil || !takesInput && call.Caller.Client == "" {
-		return nil, nil
-	}
-	result, err := call.Ask(ctx, tool.ListRoots, []byte("{}"))
-	if ctx.Err() != nil {
-		return nil, tool.Interrupted(ctx, tool.NotRun)
-	}
-	if err != nil || rawjson.Get(result, "roots") == nil {
-		src.opts.Log.Debug("a client gave no roots", "error", err)
-		return nil, nil
-	}
-	return result, nil
-}
-
-func (g *guest) announceRoots(ctx context.Context) {
-	s, err := g.slot.get(ctx)
-	if err != nil {
-		return // the call meets the same error
-	}
-	select {
-	case <-s.rootsGiven: // that was for the old ones
-	default:
-	}
-	if s.link.post(ctx, wire.AppendNotification(nil, wire.RootsChanged, nil)) == nil {
-		s.awaitRoots(ctx)
-	}
-}
-
-func (gs *guests) rootsOf(key guestKey) *guestRoots {
-	gs.mu.Lock()
-	defer gs.mu.Unlock()
-	if g := gs.all[key]; g != nil {
-		return g.roots.Load()
-	}
-	return nil
-}
-
 func (src *Source) enter(key guestKey, roots *guestRoots) (*guest, error) {
 	gs := &src.guests
 	gs.mu.Lock()
@@ -144,19 +101,37 @@ func (src *Source) enter(key guestKey, roots *guestRoots) (*guest, error) {
 	case g != nil && g.slot.state.Load().err == nil:
 	case g == nil && len(gs.all) >= maxGuests && !gs.evict():
 		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%d other callers are each using a server of their own", maxGuests)
+	case g == nil:
+		g = src.start(key, roots, 0)
 	default:
-		g = src.start(key, roots)
-		gs.all[key] = g
+		if pause := g.pause(); pause > 0 {
+			down := g.slot.state.Load().failure()
+			down.Message, down.RetryAfter = "this caller's own server is down: "+down.Message, pause
+			return nil, down
+		}
+		gs.remove(g)
+		g = src.start(key, roots, g.failures)
 	}
 	g.calls++
 	return g, nil
 }
 
+// pause returns what is left of the backoff of a guest whose server has ended. It needs guests.mu.
+func (g *guest) pause() time.Duration {
+	if g.retryAt.IsZero() {
+		run := supervise.Run{ReadyAt: g.readyAt, Served: g.served.Load(), Err: g.slot.state.Load().err}
+		pause, failures := run.Pause(g.failures)
+		g.retryAt, g.failures = time.Now().Add(pause), failures
+	}
+	return time.Until(g.retryAt)
+}
+
 // start needs guests.mu.
-func (src *Source) start(key guestKey, roots *guestRoots) *guest {
+func (src *Source) start(key guestKey, roots *guestRoots, failures int) *guest {
 	gs := &src.guests
 	ctx, stop := context.WithCancel(gs.ctx)
-	g := &guest{key: key, stop: stop}
+	g := &guest{key: key, stop: stop, failures: failures}
+	gs.all[key] = g
 	g.roots.Store(roots)
 	g.slot.set(nil, nil)
 	g.idle = time.AfterFunc(src.opts.IdleTimeout, func() {
@@ -168,6 +143,9 @@ func (src *Source) start(key guestKey, roots *guestRoots) *guest {
 	})
 	gs.running.Go(func() {
 		err := src.keep(ctx, &g.slot, g, func(s *session) error {
+			gs.mu.Lock()
+			g.readyAt = time.Now()
+			gs.mu.Unlock()
 			g.slot.set(s, nil)
 			<-s.ctx.Done()
 			return errStopped
@@ -177,7 +155,7 @@ func (src *Source) start(key guestKey, roots *guestRoots) *guest {
 		}
 		gs.mu.Lock()
 		defer gs.mu.Unlock()
-		gs.remove(g)
+		g.pause()
 	})
 	return g
 }

@@ -5,14 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"mime"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"slices"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -139,15 +135,15 @@ func (l *httpLink) start(ctx context.Context, x *exchange, r *request) error {
 			}
 			return nil
 		}
-		refusal := l.readRefusal(x)
+		refusal := l.readRefusal(x, r)
 		callersOwn := token == "" && x.header["Authorization"] != nil
 		if l.account == nil || callersOwn || !l.account.Concerns(x.response) {
-			return l.explain(refusal, r)
+			return l.explain(ctx, refusal, r)
 		}
 		x.sent.Store(false)
 		switch err := l.account.Refused(ctx, token, x.response, renewed); {
 		case token == "" && errors.Is(err, oauth.ErrNoLogin):
-			return l.anonymous(refusal, r, err)
+			return l.anonymous(ctx, refusal, r, err)
 		case err != nil:
 			return l.unauthorized(ctx, err)
 		}
@@ -220,68 +216,4 @@ func (l *httpLink) close(reason error) error {
 		x.close()
 	}
 	return reason
-}
-
-// headerFor layers the caller's headers, the configured ones and the protocol's, in that order.
-func (l *httpLink) headerFor(ctx context.Context, r *request) http.Header {
-	header, terms := make(http.Header, 8+len(l.header)), l.s.terms.Load()
-	if r != nil && r.call != nil {
-		forward(header, r.call)
-	}
-	maps.Copy(header, l.header)
-	// With one of these under its usual name, net/http would itself send a request twice.
-	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
-		if values, ok := header[name]; ok {
-			header[strings.ToLower(name)] = values
-			delete(header, name)
-		}
-	}
-	if header["User-Agent"] == nil {
-		header.Set("User-Agent", "meshlite")
-	}
-	header.Set("Content-Type", "application/json")
-	header.Set("Accept", "application/json, "+eventStream)
-	setIfValid(header, wire.HeaderVersion, terms.version)
-	if id := l.id.Load(); id != nil {
-		header.Set(wire.HeaderSession, *id)
-	}
-	if r == nil {
-		return header
-	}
-	if deadline, ok := ctx.Deadline(); ok {
-		// Whole seconds, since proxies read an integer; rounded up, so that ours is the first to pass.
-		header.Set(wire.HeaderTimeout, strconv.Itoa(max(int((time.Until(deadline)+time.Second-1)/time.Second), 1)))
-	}
-	if terms.dialect == modern {
-		header.Set(wire.HeaderMethod, string(r.method))
-		if wire.NameKey(r.method) != "" {
-			header.Set(wire.HeaderName, wire.EncodeHeader(r.call.Name))
-			l.s.src.traitsOf(r.call).mirrors.Set(header, r.call.Arguments)
-		}
-	}
-	return header
-}
-
-// forward adds the caller's headers and trace context, but nothing that describes the hop.
-func forward(header http.Header, call *tool.Call) {
-	ofTheHop := []string{
-		"Accept", "Accept-Encoding", "Connection", "Expect", "Host", "Keep-Alive", "Proxy-Authorization", "Proxy-Connection",
-		"Te", "Trailer", "Transfer-Encoding", "Upgrade", wire.HeaderLastEventID, wire.HeaderTimeout,
-	}
-	for name, values := range call.Caller.Headers {
-		name = http.CanonicalHeaderKey(name)
-		reserved := strings.HasPrefix(name, "Mcp-") || strings.HasPrefix(name, "Content-") || slices.Contains(ofTheHop, name)
-		if !reserved && wire.IsHeaderName(name) && isHeaderValue(strings.Join(values, "")) {
-			header[name] = values
-		}
-	}
-	setIfValid(header, wire.HeaderTraceParent, call.Trace.Parent)
-	setIfValid(header, wire.HeaderTraceState, call.Trace.State)
-	setIfValid(header, wire.HeaderBaggage, call.Trace.Baggage)
-}
-
-func setIfValid(header http.Header, name, value string) {
-	if value != "" && isHeaderValue(value) {
-		header.Set(name, value)
-	}
 }

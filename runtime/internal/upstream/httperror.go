@@ -72,9 +72,9 @@ func (l *httpLink) unauthorized(ctx context.Context, err error) *tool.Error {
 
 // anonymous is the error of a request that was refused for having no token. The session goes on,
 // since the server may serve other requests without one.
-func (l *httpLink) anonymous(refused refusal, r *request, advice error) error {
+func (l *httpLink) anonymous(ctx context.Context, refused refusal, r *request, advice error) error {
 	if refused.response.Header["Www-Authenticate"] == nil { // more likely a wrong key than OAuth
-		return tool.Errorf(tool.Denied, tool.NotRun, "%s; if its headers are right, %w", describe(l.explain(refused, r)), advice)
+		return tool.Errorf(tool.Denied, tool.NotRun, "%s; if its headers are right, %w", describe(l.explain(ctx, refused, r)), advice)
 	}
 	l.s.setNote(advice.Error())
 	return tool.Errorf(tool.Denied, tool.NotRun, "%w", advice)
@@ -84,26 +84,27 @@ func (l *httpLink) anonymous(refused refusal, r *request, advice error) error {
 type refusal struct {
 	*exchange
 	body []byte
+	// own is the JSON-RPC error in the body, if any, and answered says that it names the request.
+	own      *tool.RPCError
+	answered bool
 }
 
-func (l *httpLink) readRefusal(x *exchange) refusal {
+// readRefusal closes x. R is nil for anything but a request.
+func (l *httpLink) readRefusal(x *exchange, r *request) refusal {
 	defer x.close()
 	defer time.AfterFunc(drainWait, x.hangUp).Stop()
 	body, _ := io.ReadAll(io.LimitReader(x.response.Body, refusalSize)) // the status says enough
-	return refusal{x, body}
+	refused := refusal{exchange: x, body: body}
+	if message, fault := wire.Parse(body, l.s.src.opts.Limits.Nesting); fault == nil && message.Error != nil {
+		refused.own, _ = errors.AsType[*tool.RPCError](l.s.rpcError(message.Error))
+		refused.answered = refused.own != nil && r != nil && idOf(message.ID) == r.id
+	}
+	return refused
 }
 
 // explain turns a refusal into the server's own JSON-RPC error, or else one of ours.
-// R is nil for anything but a request.
-func (l *httpLink) explain(refused refusal, r *request) error {
+func (l *httpLink) explain(ctx context.Context, refused refusal, r *request) error {
 	status := refused.response.StatusCode
-	var own *tool.RPCError
-	message, fault := wire.Parse(refused.body, l.s.src.opts.Limits.Nesting)
-	if fault == nil && message.Error != nil {
-		own, _ = errors.AsType[*tool.RPCError](l.s.rpcError(message.Error))
-	}
-	answered := own != nil && r != nil && idOf(message.ID) == r.id
-
 	code, outcome := classify(status)
 	failure := tool.Errorf(code, outcome, "%s answered HTTP %s%s", l.url.Host, statusText(refused.response), l.quote(refused.exchange, refused.body))
 	failure.Cause = httpStatus(status)
@@ -113,11 +114,9 @@ func (l *httpLink) explain(refused refusal, r *request) error {
 			failure.Outcome, failure.RetryAfter = tool.NotRun, wait
 			failure.Message += fmt.Sprintf("; it asks for a pause of %s", wait.Round(time.Second))
 		}
-	case r != nil && r.isEssential() && l.isStale(refused, own, answered):
-		failure.Cause = errStale
-		l.s.end(failure)
-	case answered && code != tool.Denied:
-		return own
+	case l.endIfStale(ctx, refused, r, failure):
+	case code != tool.Denied && (refused.answered || r != nil && r.call != nil && refused.mayBeTools()):
+		return refused.own
 	}
 	return failure
 }
@@ -143,41 +142,6 @@ func classify(status int) (tool.Code, tool.Outcome) {
 		return tool.Unavailable, tool.Unknown
 	}
 	return tool.Protocol, tool.NotRun
-}
-
-// isEssential reports whether a server has to know the request, so that its refusing it says
-// something about the session.
-func (r *request) isEssential() bool {
-	return r.call != nil && r.hear == nil || r.method == wire.ListOf(tool.Tools).Method || r.method == wire.SetLogLevel
-}
-
-// isStale reports whether a refusal means that the server has forgotten the session, changed its
-// era, or changed the headers that a tool needs.
-func (l *httpLink) isStale(refused refusal, own *tool.RPCError, answered bool) bool {
-	terms, status := l.s.terms.Load(), refused.response.StatusCode
-	switch {
-	case !terms.settled || status != http.StatusBadRequest && status != http.StatusNotFound:
-		return false
-	case own != nil && (own.Code == wire.CodeUnsupportedVersion || own.Code == wire.CodeHeaderMismatch):
-		return true
-	case answered && isOfRequest(own, status):
-		return false
-	case terms.dialect == modern: // such a server names the request that it refuses
-		return !answered && l.s.src.opts.Era == Auto
-	case status == http.StatusNotFound:
-		return l.id.Load() != nil || terms.dialect == oldSSE
-	default: // many servers say only in words that they know no such session or version
-		text := bytes.ToLower(refused.body)
-		return bytes.Contains(text, []byte("session")) || bytes.Contains(text, []byte("protocol version"))
-	}
-}
-
-// isOfRequest reports whether a server's error is about the request itself, which may have run.
-// Its words then say nothing of our session. A 400 with a code outside JSON-RPC's range is a tool's.
-func isOfRequest(own *tool.RPCError, status int) bool {
-	reserved := own.Code >= -32768 && own.Code <= -32000
-	return own.Code == tool.RPCMethodNotFound || own.Code == tool.RPCInvalidParams ||
-		status == http.StatusBadRequest && !reserved && own.Code != http.StatusBadRequest
 }
 
 func retryAfter(value string) (time.Duration, bool) {

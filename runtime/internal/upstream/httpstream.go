@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -76,7 +77,7 @@ func (l *httpLink) awaitEvents(ctx context.Context, x *exchange, r *request) err
 			return failure
 		}
 		for x = nil; x == nil; fruitless++ {
-			if fruitless >= maxResumes || !sleep(ctx, pause) {
+			if fruitless >= maxResumes || !supervise.Sleep(ctx, pause) {
 				return failure
 			}
 			if x, err = l.get(ctx, r, lastID); err != nil && !errors.Is(err, errUnreachable) {

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -31,7 +32,7 @@ func (server slowServer) start(ctx context.Context, _ io.Writer) (Stream, error)
 			m, _ := wire.Parse(slices.Clone(lines.Bytes()), 100)
 			if delay, known := server.delays[m.Method]; known {
 				go func() {
-					if sleep(ctx, delay) {
+					if supervise.Sleep(ctx, delay) {
 						_, _ = replies.Write(append(wire.AppendResult(nil, m.ID, []byte(result)), '\n'))
 					}
 				}()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -60,16 +61,16 @@ func (s *session) provesModern(ctx context.Context) bool {
 	silence := min(s.src.opts.StartTimeout/20, longestSilence)
 	if link, piped := s.link.(*pipeLink); piped && link.stream.behind != nil {
 		for starting := true; starting; {
-			starting = sleep(ctx, silence/10) && link.stream.behind()
+			starting = supervise.Sleep(ctx, silence/10) && link.stream.behind()
 		}
 	}
-	if !sleep(ctx, silence) {
+	if !supervise.Sleep(ctx, silence) {
 		return false
 	}
 	s.src.probedTwice.Store(true)
 	result, err := s.do(ctx, s.ownIn(modern, wire.Discover, nil))
 	// The pause lets a server of both eras answer initialize after all.
-	return err == nil && checkVersions(result) == nil && sleep(ctx, silence/3)
+	return err == nil && checkVersions(result) == nil && supervise.Sleep(ctx, silence/3)
 }
 
 // withPatience bounds a handshake.

@@ -174,7 +174,7 @@ func (s *session) ask(ctx context.Context, q question) ([]byte, error) {
 }
 
 func (s *session) reply(q question, result []byte, failure *tool.RPCError) {
-	ctx, cancel := context.WithTimeout(s.ctx, s.src.opts.Limits.CallTime)
+	ctx, cancel := context.WithTimeout(s.ctx, s.src.opts.Limits.CallTimeout)
 	defer cancel()
 	message := wire.AppendResult(nil, q.ID, result)
 	if failure != nil {

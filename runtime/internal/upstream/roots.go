@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -69,7 +70,7 @@ func (s *session) awaitRoots(ctx context.Context) {
 	}
 	select {
 	case <-s.rootsGiven:
-		sleep(ctx, rootsSettle)
+		supervise.Sleep(ctx, rootsSettle)
 	case <-time.After(rootsWait):
 	case <-s.ctx.Done():
 	case <-ctx.Done():

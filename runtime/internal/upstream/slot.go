@@ -19,6 +19,15 @@ type slotState struct {
 	replaced chan struct{}
 }
 
+// failure is err as the error of a call that finds no session.
+func (state *slotState) failure() *tool.Error {
+	code := tool.Unavailable
+	if tool.CodeOf(state.err) == tool.Denied {
+		code = tool.Denied
+	}
+	return tool.Errorf(code, tool.NotRun, "%s", describe(state.err))
+}
+
 func (sl *slot) set(s *session, err error) {
 	if old := sl.state.Swap(&slotState{s, err, make(chan struct{})}); old != nil {
 		close(old.replaced)
@@ -32,11 +41,7 @@ func (sl *slot) get(ctx context.Context) (*session, error) {
 	for {
 		state := sl.state.Load()
 		if state.err != nil {
-			code := tool.Unavailable
-			if tool.CodeOf(state.err) == tool.Denied {
-				code = tool.Denied
-			}
-			return nil, tool.Errorf(code, tool.NotRun, "%s", describe(state.err))
+			return nil, state.failure()
 		}
 		if state.session != nil && state.session.ctx.Err() == nil {
 			return state.session, nil

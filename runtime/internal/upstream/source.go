@@ -15,8 +15,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
-	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -53,11 +54,11 @@ type Options struct {
 
 	// Limits must have their defaults filled in.
 	Limits tool.Limits
-	Budget *tool.Budget
+	Budget *quota.Budget
 	Log    *slog.Logger
 
 	// Store, if not nil, remembers the server's era.
-	Store store.Store
+	Store kv.Store
 }
 
 // A Source serves calls from one MCP server.
@@ -141,15 +142,23 @@ func (src *Source) keep(ctx context.Context, slot *slot, g *guest, serve func(*s
 
 // Call implements [tool.Source].
 func (src *Source) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	slot := &src.shared
-	if src.opts.PerCaller {
-		g, err := src.admit(ctx, call)
-		if err != nil {
-			return tool.Result{}, err
-		}
-		defer src.leave(g)
-		slot = &g.slot
+	if !src.opts.PerCaller {
+		return src.callOn(ctx, &src.shared, call)
 	}
+	g, err := src.admit(ctx, call)
+	if err != nil {
+		return tool.Result{}, err
+	}
+	defer src.leave(g)
+	result, err := src.callOn(ctx, &g.slot, call)
+	if err == nil {
+		g.served.Store(true)
+	}
+	return result, err
+}
+
+// callOn serves a call on the slot's session, and on the next if the server had forgotten that one.
+func (src *Source) callOn(ctx context.Context, slot *slot, call *tool.Call) (tool.Result, error) {
 	for resent := false; ; resent = true {
 		s, err := slot.get(ctx)
 		if err != nil {
@@ -188,14 +197,4 @@ func during(step tool.Method, err error) *tool.Error {
 		return &stepped
 	}
 	return tool.Errorf(tool.Protocol, tool.NotRun, "%s: %s", step, err)
-}
-
-// sleep reports whether the pause passed before ctx ended.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

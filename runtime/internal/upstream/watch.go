@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -97,7 +98,7 @@ func (s *session) keepWatching(begin func()) {
 		if time.Since(started) > pause {
 			pause = firstRewatch
 		}
-		if errors.Is(err, errNoStream) || !sleep(s.ctx, pause/2+rand.N(pause/2)) {
+		if errors.Is(err, errNoStream) || !supervise.Sleep(s.ctx, pause/2+rand.N(pause/2)) {
 			return
 		}
 	}

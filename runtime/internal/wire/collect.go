@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -31,7 +32,7 @@ const chunkSize = 256 << 10
 // large message is alive twice at the most. What passes its bounds it only skims.
 type collector struct {
 	limit  tool.Size
-	budget *tool.Budget
+	budget *quota.Budget
 
 	chunks  [][]byte
 	size    int
@@ -94,7 +95,7 @@ func (c *collector) take() ([]byte, error) {
 // ReadBody reads all of r as one message. It stops with a [*Refusal] as soon as that passes
 // the limit or the budget, which it charges only while it reads. With any other error it
 // returns what had come.
-func ReadBody(r io.Reader, limit tool.Size, budget *tool.Budget) ([]byte, error) {
+func ReadBody(r io.Reader, limit tool.Size, budget *quota.Budget) ([]byte, error) {
 	body := collector{limit: limit, budget: budget}
 	buffer := make([]byte, 2<<10)
 	for {

@@ -4,19 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/tool"
 )
-
-// AppendEvent appends a message, which must have no line break, as a server-sent event.
-func AppendEvent(dst, message []byte) []byte {
-	dst = append(slices.Grow(dst, envelopeRoom+len(message)), "event: message\ndata: "...)
-	return append(append(dst, message...), "\n\n"...)
-}
 
 // An Event is one server-sent event. Its Data belongs to the receiver.
 type Event struct {
@@ -52,7 +46,7 @@ type EventReader struct {
 
 // NewEventReader returns a reader of events of up to limit bytes. It charges budget for an
 // event only while it gathers it.
-func NewEventReader(r io.Reader, limit tool.Size, budget *tool.Budget) *EventReader {
+func NewEventReader(r io.Reader, limit tool.Size, budget *quota.Budget) *EventReader {
 	return &EventReader{in: bufio.NewReaderSize(r, 16<<10), data: collector{limit: limit, budget: budget}}
 }
 

@@ -14,6 +14,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -43,13 +44,13 @@ func TestLineReader(t *testing.T) {
 		`{"id":1,"result":"` + huge + `"}` + "\n" +
 		`{"result":{"id":9,"text":"` + huge + `"},"id":"last"}` + "\n" +
 		`{"method":"m","id":3,"params":["` + huge + `"]}` + "\n" + huge + "\nend"
-	budget := tool.NewBudget(tool.MiB)
+	budget := quota.NewBudget(tool.MiB)
 	got := drain(NewLineReader(strings.NewReader(input), 200*tool.KiB, budget).Next)
 	want := []string{"one", long, "too_large 1 true", `too_large "last" true`, "too_large 3 false", "too_large  false", "end"}
 	if !slices.Equal(got, want) || budget.Used() != 0 {
 		t.Errorf("got %.30q, holding %s", got, budget.Used())
 	}
-	got = drain(NewLineReader(strings.NewReader(`{"id":1,"result":"`+long+"\"}\nend"), tool.MiB, tool.NewBudget(tool.KiB)).Next)
+	got = drain(NewLineReader(strings.NewReader(`{"id":1,"result":"`+long+"\"}\nend"), tool.MiB, quota.NewBudget(tool.KiB)).Next)
 	if !slices.Equal(got, []string{"overloaded 1 true", "end"}) {
 		t.Errorf("with the budget spent, got %.30q", got)
 	}
@@ -109,9 +110,9 @@ func TestEventReader(t *testing.T) {
 // How the bytes are cut up, and which line ending they use, makes no difference.
 func FuzzEventReader(f *testing.F) {
 	f.Add(eventStream)
-	f.Add(string(AppendEvent(nil, []byte("{}"))))
+	f.Add("event: message\ndata: {}\n\n")
 	f.Fuzz(func(t *testing.T, input string) {
-		budget := tool.NewBudget(tool.MiB)
+		budget := quota.NewBudget(tool.MiB)
 		read := func(r io.Reader) []string {
 			reader := NewEventReader(r, 40, budget)
 			reader.Shared = true
@@ -126,7 +127,7 @@ func FuzzEventReader(f *testing.F) {
 
 func TestLineWriterKeepsLinesWhole(t *testing.T) {
 	var out bytes.Buffer
-	budget := tool.NewBudget(tool.GiB)
+	budget := quota.NewBudget(tool.GiB)
 	writer := NewLineWriter(&out, budget)
 	var writers sync.WaitGroup
 	var want []string
@@ -153,7 +154,7 @@ func TestLineWriterKeepsLinesWhole(t *testing.T) {
 
 func TestLineWriterKnowsWhatWasNeverSent(t *testing.T) {
 	in, out := io.Pipe()
-	budget := tool.NewBudget(tool.GiB)
+	budget := quota.NewBudget(tool.GiB)
 	writer := NewLineWriter(out, budget)
 	begun, _ := writer.Write(t.Context(), make([]byte, 2*batchSize))
 	if _, err := in.Read(make([]byte, 10)); err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -22,7 +23,7 @@ type LineReader struct {
 
 // NewLineReader returns a reader of lines of up to limit bytes. It charges budget for a
 // line only while it gathers it.
-func NewLineReader(r io.Reader, limit tool.Size, budget *tool.Budget) *LineReader {
+func NewLineReader(r io.Reader, limit tool.Size, budget *quota.Budget) *LineReader {
 	return &LineReader{in: bufio.NewReaderSize(r, 64<<10), line: collector{limit: limit, budget: budget}}
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -34,7 +35,7 @@ const neverSent = 1<<63 - 1
 // together into one write. Only its own goroutine ever blocks on the stream.
 type LineWriter struct {
 	out    io.Writer
-	budget *tool.Budget
+	budget *quota.Budget
 	wake   chan struct{}
 	done   chan struct{}
 
@@ -51,7 +52,7 @@ type LineWriter struct {
 
 // NewLineWriter starts a writer, which runs until it is closed or a write fails.
 // It charges budget for the messages that wait.
-func NewLineWriter(out io.Writer, budget *tool.Budget) *LineWriter {
+func NewLineWriter(out io.Writer, budget *quota.Budget) *LineWriter {
 	w := &LineWriter{out: out, budget: budget, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	go w.run()
 	return w

@@ -97,7 +97,11 @@ static void tour(void) {
   USE(cache_get, str("key"));
   USE(secret, str("key"));
   USE(config, str("url"));
-  USE(http, str("PUT"), field(&reply, 0), str("body"), str("X-Name"), str("Ada"));
+  static buffer headers;
+  headers.len = 0;
+  add_field(&headers, str("X-Name"));
+  add_field(&headers, str("Ada"));
+  USE(http, str("PUT"), field(&reply, 0), str("body"), (bytes){headers.data, headers.len});
   USE(http, str(""), str("http://ungranted.invalid/"), str(""));
   USE(tools_list);
   USE(tools_call, str("math/add"), str(JSON({"a":2,"b":3})));

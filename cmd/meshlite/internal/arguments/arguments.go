@@ -21,8 +21,13 @@ import (
 // maxInput bounds a file of arguments. The node has its own, lower limit.
 const maxInput = tool.GiB
 
+var errBinary = errors.New("is binary, and JSON holds only text; encode it as the tool asks, such as with base64")
+
 // Words are a call's arguments as they were typed, with the files that they name read.
 type Words struct {
+	// Guessed names the files that were in no Unicode encoding, and were read as Windows-1252.
+	Guessed []string
+
 	base  json.RawMessage
 	pairs []pair
 }
@@ -68,7 +73,7 @@ func (w *Words) setBase(word string, stdin io.Reader) (err error) {
 	}
 	data := []byte(word)
 	if word == "-" || word[0] == '@' {
-		if data, err = readFile(strings.TrimPrefix(word, "@"), stdin); err != nil {
+		if data, err = w.readFile(strings.TrimPrefix(word, "@"), stdin); err != nil {
 			return err
 		}
 	}
@@ -94,8 +99,10 @@ func (w *Words) addPair(key, value string, stdin io.Reader) error {
 	case strings.HasPrefix(value, "@@"):
 		p.value = value[1:]
 	case strings.HasPrefix(value, "@"):
-		data, err := readFile(value[1:], stdin)
-		if err != nil {
+		data, err := w.readFile(value[1:], stdin)
+		if errors.Is(err, errBinary) {
+			return fmt.Errorf("%s: %w", key, err)
+		} else if err != nil {
 			return fmt.Errorf("%s: %w (write @@ for text that starts with @)", key, err)
 		}
 		p.value, p.form = string(data), fromFile
@@ -104,7 +111,7 @@ func (w *Words) addPair(key, value string, stdin io.Reader) error {
 	return nil
 }
 
-func readFile(path string, stdin io.Reader) ([]byte, error) {
+func (w *Words) readFile(path string, stdin io.Reader) ([]byte, error) {
 	from := stdin
 	if path != "-" {
 		file, err := os.Open(path)
@@ -118,8 +125,17 @@ func readFile(path string, stdin io.Reader) ([]byte, error) {
 	if len(data) > int(maxInput) {
 		return nil, fmt.Errorf("%s is larger than %v", path, maxInput)
 	}
-	data, _ = configfile.ToUTF8(data)
-	return data, err
+	if err != nil {
+		return nil, err
+	}
+	data, guessed := configfile.ToUTF8(data)
+	if bytes.IndexByte(data, 0) >= 0 {
+		return nil, fmt.Errorf("%s %w", path, errBinary)
+	}
+	if guessed {
+		w.Guessed = append(w.Guessed, path)
+	}
+	return data, nil
 }
 
 // Empty reports whether no word was given.

@@ -57,6 +57,18 @@ func TestWordsBecomeJSON(t *testing.T) {
 	}
 }
 
+func TestAFileThatIsNotUnicodeIsNotChangedSilently(t *testing.T) {
+	_, err := Read([]string{"text=@-"}, strings.NewReader("\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"))
+	if err == nil || !strings.Contains(err.Error(), "is binary") {
+		t.Errorf("an image gave %v", err)
+	}
+	words, err := Read([]string{"text=@-"}, strings.NewReader("caf\xe9"))
+	data, _ := words.JSON(Schema{})
+	if err != nil || string(data) != `{"text":"café"}` || len(words.Guessed) != 1 {
+		t.Errorf("Windows-1252 gave %s, %q, %v", data, words.Guessed, err)
+	}
+}
+
 func TestMistakesAreNamed(t *testing.T) {
 	for words, want := range map[string]string{
 		`n=1.5`:         `argument n: "1.5" is not of type integer`,

@@ -33,8 +33,7 @@ type state struct {
 func (d *Dashboard) state(r *http.Request) (state, error) {
 	filter := runtime.CallFilter{Limit: mostCalls, Status: r.FormValue("status")}
 	calls, _ := d.node.Calls(r.Context(), filter) // a node may keep no journal
-	peers, err := d.node.Peers(r.Context())
-	return state{d.node.Status(), peers, d.node.Metrics(), calls}, err
+	return state{d.node.Status(), d.node.Peers(), d.node.Metrics(), calls}, nil
 }
 
 type toolList struct {

@@ -2,7 +2,6 @@
 package metrics
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,15 +27,15 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := sink(out)
-	counters, status, plugins := c.node.Metrics(), c.node.Status(), c.node.PluginStats()
+	counters, status := c.node.Metrics(), c.node.Status()
 	s.calls(counters)
 	s.sources(status)
 	s.peers(c.node)
 	s.gauge("calls_in_flight", "Calls and subscriptions that are running.", float64(status.InFlight), nil)
 	s.gauge("tasks_running", "Unfinished tasks that this node works on.", float64(status.Tasks), nil)
 	s.gauge("buffered_bytes", "Bytes that transports hold for calls.", float64(status.Buffered), nil)
-	s.gauge("plugin_instances", "Plugin instances, running or idle.", float64(plugins.Instances), nil)
-	s.gauge("plugin_memory_bytes", "Memory that plugin instances hold.", float64(plugins.Memory), nil)
+	s.gauge("plugin_instances", "Plugin instances, running or idle.", float64(counters.Plugins.Instances), nil)
+	s.gauge("plugin_memory_bytes", "Memory that plugin instances hold.", float64(counters.Plugins.Memory), nil)
 	s.gauge("store_size_bytes", "Size of the node's store file.", float64(counters.StoreSize), nil)
 	s.counter("journal_dropped_total", "Calls that the journal had no room for.", float64(counters.JournalDropped), nil)
 }
@@ -84,11 +83,11 @@ func (s sink) calls(m runtime.Metrics) {
 
 func (s sink) sources(status runtime.Status) {
 	for _, source := range status.Sources {
-		if source.Node != "" || source.State == "disabled" {
+		if source.Node != "" || source.State == runtime.SourceDisabled {
 			continue
 		}
 		labels, up := prometheus.Labels{"source": source.Name}, 0.0
-		if source.State == "ready" {
+		if source.State == runtime.SourceReady {
 			up = 1
 		}
 		s.gauge("source_up", "Whether a local source is ready.", up, labels)
@@ -98,16 +97,12 @@ func (s sink) sources(status runtime.Status) {
 }
 
 func (s sink) peers(node *runtime.Node) {
-	peers, err := node.Peers(context.Background())
-	if err != nil {
-		return
-	}
-	states := map[string]float64{"linked": 0, "relayed": 0, "waiting": 0, "down": 0}
-	for _, peer := range peers {
+	states := map[runtime.PeerState]float64{runtime.PeerLinked: 0, runtime.PeerRelayed: 0, runtime.PeerWaiting: 0, runtime.PeerDown: 0}
+	for _, peer := range node.Peers() {
 		states[peer.State]++
 	}
-	s.gauge("links", "Links to peers that are up.", states["linked"], nil)
+	s.gauge("links", "Links to peers that are up.", states[runtime.PeerLinked], nil)
 	for state, count := range states {
-		s.gauge("peers", "Nodes that this one knows of, by state.", count, prometheus.Labels{"state": state})
+		s.gauge("peers", "Nodes that this one knows of, by state.", count, prometheus.Labels{"state": string(state)})
 	}
 }

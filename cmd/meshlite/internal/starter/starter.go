@@ -20,6 +20,8 @@ var template []byte
 
 // A File is a configuration in the making. Its zero value is the bare starter.
 type File struct {
+	// Dir is the folder that the file goes in, as a path from the working folder.
+	Dir string
 	// DataDir, if set, is a path from the working folder.
 	DataDir string
 
@@ -31,6 +33,10 @@ type File struct {
 // unexpanded. The notes say what was renamed or left out.
 func (f *File) Merge(path string) (added int, notes []string, err error) {
 	from, err := configfile.Read(path)
+	if err != nil {
+		return 0, nil, err
+	}
+	folder, err := filepath.Abs(f.Dir)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -46,7 +52,7 @@ func (f *File) Merge(path string) (added int, notes []string, err error) {
 				notes = append(notes, fmt.Sprintf("%q is meshlite itself, and was left out", name))
 				continue
 			}
-			anchor(object, from, isProjectFile(path))
+			anchor(object, from, isProjectFile(path) && from.Workspace() != folder)
 			given, isNew := f.add(name, server)
 			if isNew {
 				added++
@@ -99,7 +105,7 @@ func isProjectFile(path string) bool {
 }
 
 // anchor makes a server's relative paths mean the same from any other folder.
-func anchor(server *hujson.Object, from *configfile.File, inProject bool) {
+func anchor(server *hujson.Object, from *configfile.File, needsCwd bool) {
 	whole := hujson.Value{Value: server}
 	for value := range whole.All() {
 		if literal, ok := value.Value.(hujson.Literal); ok && strings.Contains(literal.String(), "${workspaceFolder}") {
@@ -111,7 +117,7 @@ func anchor(server *hujson.Object, from *configfile.File, inProject bool) {
 			whole.Find("/" + key).Value = hujson.String(from.Path(path))
 		}
 	}
-	if here, _ := os.Getwd(); inProject && from.Workspace() != here && text(server, "command") != "" && whole.Find("/cwd") == nil {
+	if needsCwd && text(server, "command") != "" && whole.Find("/cwd") == nil {
 		server.Members = append(server.Members, newMember("cwd", hujson.String(from.Workspace())))
 	}
 }

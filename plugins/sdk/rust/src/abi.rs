@@ -62,6 +62,11 @@ impl Fields {
         self.bytes().try_into().map_or(0, u64::from_le_bytes)
     }
 
+    /// Reads a field that holds a message.
+    pub fn list(&mut self) -> Fields {
+        Fields { message: self.bytes().to_vec(), at: 0 }
+    }
+
     /// Reads the rest of the message, an item at a time.
     pub fn rest<T>(mut self, item: impl Fn(&mut Self) -> T) -> Vec<T> {
         std::iter::from_fn(|| self.more().then(|| item(&mut self))).collect()
@@ -73,14 +78,18 @@ pub(crate) type Import = unsafe extern "C" fn(*const u8, usize) -> isize;
 /// Makes a host call.
 pub(crate) fn request(import: Import, fields: &[&[u8]]) -> Result<Fields> {
     if cfg!(not(target_family = "wasm")) {
-        return Err(Error { code: Some("unavailable".into()), message: "there is no host outside WebAssembly".into() });
+        return Err(Error {
+            code: Some("unavailable".into()),
+            message: "there is no host outside WebAssembly".into(),
+            not_run: true,
+        });
     }
     let message = encode(fields);
     // SAFETY: the host only reads the range, and keeps no pointer into it.
     let len = unsafe { import(message.as_ptr(), message.len()) };
     let mut reply = Fields::pending(len.unsigned_abs());
     if len < 0 {
-        return Err(Error { code: Some(reply.text()), message: reply.text() });
+        return Err(Error { code: Some(reply.text()), message: reply.text(), not_run: reply.text() == "not_run" });
     }
     Ok(reply)
 }
@@ -101,8 +110,8 @@ pub fn serve(plugin: &'static LocalKey<Plugin>, op: u32, len: usize) -> u32 {
         Ok(Output::Structured(value)) => (Status::Structured, value.to_string().into_bytes()),
         Ok(Output::Result(value)) => (Status::Result, value.to_string().into_bytes()),
         Ok(Output::RawResult(json)) => (Status::Result, json),
-        Err(Error { code: None, message }) => (Status::Failure, message.into_bytes()),
-        Err(Error { code: Some(code), message }) => (Status::Error, encode(&[code.as_bytes(), message.as_bytes()])),
+        Err(Error { code: None, message, .. }) => (Status::Failure, message.into_bytes()),
+        Err(Error { code: Some(code), message, .. }) => (Status::Error, encode(&[code.as_bytes(), message.as_bytes()])),
     };
     // SAFETY: the host copies the range.
     unsafe { imports::write(output.as_ptr(), output.len()) };

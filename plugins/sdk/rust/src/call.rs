@@ -1,6 +1,6 @@
 //! What a running tool may ask of the host.
 
-use crate::abi::{imports, request, Fields};
+use crate::abi::{encode, imports, request, Fields};
 use crate::{Error, Json, Result};
 use std::time::Duration;
 
@@ -80,13 +80,14 @@ impl Call {
 
     /// Sends a request, and follows redirects. No status is an error.
     pub fn http(&self, http: Request) -> Result<Response> {
-        let mut fields = vec![http.method.as_bytes(), http.url.as_bytes(), http.body];
-        fields.extend(http.headers.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]));
-        let mut reply = request(imports::http, &fields)?;
+        let headers: Vec<_> =
+            http.headers.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]).collect();
+        let mut reply =
+            request(imports::http, &[http.method.as_bytes(), http.url.as_bytes(), http.body, &encode(&headers)])?;
         Ok(Response {
             status: reply.number() as u16,
             body: reply.bytes().to_vec(),
-            headers: reply.rest(|reply| (reply.text(), reply.text())),
+            headers: reply.list().rest(|reply| (reply.text(), reply.text())),
         })
     }
 
@@ -96,9 +97,9 @@ impl Call {
         listed.into_iter().collect()
     }
 
-    /// Calls another tool as this plugin. If that tool fails, the error has its text.
+    /// Calls another tool as this plugin, with an object or null. If that tool fails, the error has its text.
     pub fn call_tool(&self, address: &str, arguments: &Json) -> Result<Reply> {
-        let mut reply = request(imports::tools_call, &[address.as_bytes(), arguments.to_string().as_bytes()])?;
+        let mut reply = request(imports::tools_call, &[address.as_bytes(), &unless_null(arguments)])?;
         if reply.number() != 0 {
             return Err(Error::new(format!("{address}: {}", reply.text())));
         }
@@ -113,7 +114,7 @@ impl Call {
             time_left: Duration::from_millis(reply.number()),
             meta: json(&mut reply)?,
             capabilities: json(&mut reply)?,
-            groups: reply.rest(Fields::text),
+            groups: reply.list().rest(Fields::text),
         })
     }
 
@@ -141,7 +142,7 @@ impl Call {
 
     /// Sends `elicitation/create`, `sampling/createMessage` or `roots/list` to the client.
     pub fn ask(&self, method: &str, params: &Json) -> Result<Json> {
-        json(&mut request(imports::ask, &[method.as_bytes(), params.to_string().as_bytes()])?)
+        json(&mut request(imports::ask, &[method.as_bytes(), &unless_null(params)])?)
     }
 }
 
@@ -220,6 +221,14 @@ fn optional(mut reply: Fields) -> Option<Vec<u8>> {
 
 fn optional_text(mut reply: Fields) -> Option<String> {
     reply.more().then(|| reply.text())
+}
+
+/// Returns a field that is JSON, or empty for null.
+fn unless_null(value: &Json) -> Vec<u8> {
+    match value {
+        Json::Null => Vec::new(),
+        _ => value.to_string().into_bytes(),
+    }
 }
 
 /// Reads a field that is JSON, or empty for null.

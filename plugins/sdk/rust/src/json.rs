@@ -178,7 +178,7 @@ macro_rules! from_integers {
     )*};
 }
 
-from_integers!(i32, i64, u16, u32, u64, usize);
+from_integers!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 
 impl<T: Into<Json>> From<Option<T>> for Json {
     fn from(value: Option<T>) -> Self {

@@ -45,12 +45,14 @@ pub struct Error {
     pub code: Option<String>,
     /// What went wrong.
     pub message: String,
+    /// Says that what was asked of the host certainly did not happen.
+    pub not_run: bool,
 }
 
 impl Error {
     /// Returns a tool's own error, whose message the model reads.
     pub fn new(message: impl Into<String>) -> Self {
-        Error { code: None, message: message.into() }
+        Error { code: None, message: message.into(), not_run: false }
     }
 }
 

@@ -17,8 +17,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/meshlite/meshlite/store"
 )
 
 // requestTimeout bounds each request to an authorization server.
@@ -49,37 +47,44 @@ type Config struct {
 
 	Proxy func(*http.Request) (*url.URL, error)
 	TLS   *tls.Config
-	Store store.Store
 	Log   *slog.Logger
 }
 
 // An Account holds the tokens for one server. It is safe for concurrent use.
 type Account struct {
 	cfg      Config
-	life     context.Context
+	vault    *Vault
 	resource string // the server's URL, without what may be secret
-	key      string
+	id       string // ends the keys of its grant and its lock
 	client   *http.Client
 
 	// grant is nil until the store has been read.
 	grant atomic.Pointer[grant]
-	// renewing is held while the grant is replaced.
-	renewing chan struct{}
+	// storing is held from an operation on the stored grant until its result is in grant.
+	storing chan struct{}
+
+	loadFailed, renewalFailed setback
 
 	mu sync.Mutex
 	// challenge is the server's latest WWW-Authenticate, and missing the scopes that it found lacking.
 	challenge, missing []string
+	// renewal is the one under way, if any.
+	renewal  *renewal
+	resaving bool
 }
 
-// New returns an account whose background work ends with life. It makes no request.
-func New(life context.Context, cfg Config) *Account {
-	a := &Account{cfg: cfg, life: life, renewing: make(chan struct{}, 1)}
+// Account returns an account whose background work ends with the vault. It makes no request.
+func (v *Vault) Account(cfg Config) *Account {
+	a := &Account{cfg: cfg, vault: v, storing: make(chan struct{}, 1)}
+	if cfg.Unattended {
+		a.grant.Store(&grant{}) // the server's first refusal says where to ask
+	}
 	if address, err := url.Parse(cfg.URL); err == nil {
 		address.User, address.RawQuery, address.Fragment = nil, "", ""
 		a.resource = address.String()
 	}
 	// A token is for one server, and must not follow the source's name to another.
-	a.key = fmt.Sprintf("oauth/%s/%.8x", cfg.Source, sha256.Sum256([]byte(a.resource+" "+cfg.ClientID)))
+	a.id = fmt.Sprintf("%s/%.8x", cfg.Source, sha256.Sum256([]byte(a.resource+" "+cfg.ClientID)))
 	transport := &http.Transport{Proxy: cfg.Proxy, TLSClientConfig: cfg.TLS.Clone(), DisableKeepAlives: true}
 	if cfg.Issuer != "" {
 		// Given a dialer, the go-sdk lets discovery reach a private network, where a named issuer may be.
@@ -91,18 +96,21 @@ func New(life context.Context, cfg Config) *Account {
 
 // Token returns the access token to send, which is empty if there is none yet.
 func (a *Account) Token(ctx context.Context) (string, error) {
+	a.catchUp(ctx)
 	g := a.grant.Load()
-	if g != nil && !g.due() {
-		return g.AccessToken, nil
+	switch {
+	case g == nil || g.expired():
+		r, _ := a.renew(nil)
+		if err := r.wait(ctx); err != nil {
+			return "", err
+		}
+	case g.due() && !a.renewalFailed.recent():
+		r, _ := a.renew(nil)
+		brief, cancel := context.WithDeadline(ctx, r.began.Add(patience))
+		defer cancel()
+		_ = r.wait(brief) // the old token is good for a little longer
 	}
-	fresh, err := a.renew(ctx, nil)
-	if err == nil {
-		return fresh.AccessToken, nil
-	}
-	if g != nil && time.Now().Before(g.Expiry) { // it was due, but is good for a little longer
-		return g.AccessToken, nil
-	}
-	return "", err
+	return a.grant.Load().AccessToken, nil
 }
 
 // Concerns reports whether a response asks for a token, or for one with more scopes.
@@ -121,8 +129,13 @@ func (a *Account) Refused(ctx context.Context, token string, response *http.Resp
 	case again:
 		return fmt.Errorf("%w: the server answered HTTP 401 to a new token%s", ErrRefused, a.advice())
 	}
-	_, err := a.renew(ctx, &token)
-	return err
+	for !a.grant.Load().serves(&token) {
+		r, own := a.renew(&token) // one that another call began may not know of the refusal
+		if err := r.wait(ctx); err != nil || own {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *Account) advice() string {

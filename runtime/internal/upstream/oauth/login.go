@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// loginTime is how long the user has to finish a login.
-	loginTime = 15 * time.Minute
+	// loginTimeout is how long the user has to finish a login.
+	loginTimeout = 15 * time.Minute
 	// pasteURL is where the browser is sent if nothing listens: the user copies the address from it.
 	pasteURL = "http://127.0.0.1:7799/callback"
 )
@@ -35,13 +35,13 @@ type Login struct {
 	err      error
 }
 
-// Begin starts a login, after which the browser is sent to redirectURL or else to a default.
+// StartLogin begins a login, after which the browser is sent to redirectURL or else to a default.
 // Ctx bounds only this step.
-func (a *Account) Begin(ctx context.Context, redirectURL string) (*Login, error) {
+func (a *Account) StartLogin(ctx context.Context, redirectURL string) (*Login, error) {
 	if a.cfg.Unattended {
 		return nil, errors.New("the source uses client credentials, and so needs no login")
 	}
-	life, cancel := context.WithTimeoutCause(a.life, loginTime, errors.New("the login has expired; begin it again"))
+	life, cancel := context.WithTimeoutCause(a.vault.life, loginTimeout, errors.New("the login has expired; begin it again"))
 	l := &Login{asking: make(chan struct{}), redirect: make(chan *auth.AuthorizationResult, 1), cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(l.done)

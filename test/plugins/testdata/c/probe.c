@@ -83,6 +83,19 @@ static ml_status crash(ml_json args) {
   abort();
 }
 
+static ml_status refused(ml_json args) { return ml_text(S(!ml_state_commit() && ml_last_error().not_run ? "true" : "false")); }
+
+static ml_status brief(ml_json args) {
+  ml_str topic;
+  if (!ml_json_string(ml_json_get(args, "topic"), &topic)) return ml_fail("\"topic\" must be a string");
+  return ml_text(ml_format("Explain %s", topic.data));
+}
+
+static ml_status about(void) { return ml_text(S("A probe")); }
+
+static const ml_prompt prompts[] = {{"brief", .arguments = ML_JSON([{"name": "topic"}]), .run = brief}, {0}};
+static const ml_resource resources[] = {{"probe://about", "about", .run = about}, {0}};
+
 static const ml_tool tools[] = {
     {"echo", "Say \"it\" back", .run = echo},
     {"raw", .run = raw},
@@ -90,8 +103,9 @@ static const ml_tool tools[] = {
     {"undo", .run = undo},
     {"reach", .run = reach},
     {"ask", .run = ask},
+    {"refused", .run = refused},
     {"crash", .run = crash},
     {0},
 };
 
-const ml_plugin ml_this_plugin = {tools, "Probe it", ML_JSON({"hosts": ["api.example.com"]})};
+const ml_plugin ml_this_plugin = {tools, "Probe it", ML_JSON({"hosts": ["api.example.com"]}), prompts, resources};

@@ -19,6 +19,9 @@ fn plugin() -> Plugin {
         .tool(Tool::new("undo", "", undo))
         .tool(Tool::new("reach", "", reach))
         .tool(Tool::new("ask", "", ask))
+        .tool(Tool::new("refused", "", |call, _| {
+            Ok(format!("{}", call.state().commit().is_err_and(|e| e.not_run)).into())
+        }))
         .tool(Tool::new("crash", "", |_, _| panic!("last words")))
         .prompt("brief", "", &["topic"], |_, args| Ok(format!("Explain {}", args.str("topic")?)))
         .resource("probe://about", "about", "text/plain", |_| Ok("A probe".into()))
@@ -76,5 +79,5 @@ fn reach(call: &Call, _: &Json) -> Result<Output> {
 
 fn ask(call: &Call, _: &Json) -> Result<Output> {
     let (user, model) = (call.ask_user("Name?")?.unwrap_or_default(), call.ask_model("Hi", "Be brief", 7)?);
-    Ok(format!("{user} {model} {}", call.ask("roots/list", &object! {})?["roots"]).into())
+    Ok(format!("{user} {model} {}", call.ask("roots/list", &Json::Null)?["roots"]).into())
 }

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/meshlite/meshlite/runtime"
+)
+
+func TestANodeIsNotItsOwnServer(t *testing.T) {
+	for _, c := range []struct {
+		listen, public, url string
+		own                 bool
+	}{
+		{defaultListen, "", "http://127.0.0.1:7700/mcp", true},
+		{"7700", "", "http://localhost:7700/mcp/?expose=search", true},
+		{":7700", "", "http://127.0.0.1:7700/mcp", true},
+		{defaultListen, "https://mesh.example", "https://Mesh.example/mcp", true},
+		{defaultListen, "https://mesh.example", "http://127.0.0.1:7700/mcp", true},
+		{defaultListen, "https://mesh.example", "https://mesh.example/other/mcp", false},
+		{"7800", "", "http://127.0.0.1:7700/mcp", false},
+		{defaultListen, "", "http://other.example:7700/mcp", false},
+		{"", "", "http://127.0.0.1:7700/mcp", false},
+		{defaultListen, "", "", false},
+	} {
+		cfg := runtime.ConfigFile{Listen: c.listen}
+		cfg.PublicURL, cfg.Servers = c.public, map[string]runtime.Server{"s": {URL: c.url}}
+		if disableOwnEndpoint(&cfg); cfg.Servers["s"].Disabled != c.own {
+			t.Errorf("%+v: disabled is %v", c, !c.own)
+		}
+	}
+}

@@ -1,0 +1,358 @@
+package mux
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/meshlite/meshlite/internal/quota"
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/tool"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// bubble runs test on a fake clock. yamux keeps its timers in a pool for the whole process,
+// and one must not cross a bubble's edge, so the pool is emptied on both sides.
+func bubble(t *testing.T, test func(*testing.T)) {
+	t.Helper()
+	emptyPools := func() {
+		runtime.GC()
+		runtime.GC()
+	}
+	goleak.VerifyNone(t)
+	emptyPools()
+	defer emptyPools()
+	synctest.Test(t, test)
+}
+
+// stride is how many bytes apart a test cuts a link.
+func stride() int64 {
+	if testing.Short() {
+		return 11
+	}
+	return 1
+}
+
+// A side is one node of a test, with its peer for the other.
+type side struct {
+	Config
+	name     string
+	handler  tool.Handler
+	onStream func(*Stream, []byte)
+
+	endpoint *Endpoint
+	*Peer
+}
+
+func testKey(name string) ed25519.PrivateKey {
+	return ed25519.NewKeyFromSeed(fmt.Appendf(nil, "%32s", name))
+}
+
+func publicKey(name string) ed25519.PublicKey { return testKey(name).Public().(ed25519.PublicKey) }
+
+// start gives the side a new peer, as a restart would. The test fails if the peer leaves bytes charged.
+func (s *side) start(t testing.TB, other string) {
+	t.Helper()
+	s.Key, s.Budget = testKey(s.name), quota.NewBudget(s.Limits.WithDefaults().Buffered)
+	s.endpoint = must(NewEndpoint(s.Config))(t)
+	peer, budget := s.endpoint.NewPeer(PeerConfig{Name: other, Key: publicKey(other), Handler: s.handler, OnStream: s.onStream}), s.Budget
+	s.Peer = peer
+	t.Cleanup(func() {
+		if l := peer.Link(); l != nil {
+			l.Close() // spares the wait for a goodbye to cross a stalled link
+		}
+		peer.Close("the test is over")
+		testkit.Eventually(t, "the budget to be released", func() bool { return budget.Used() == 0 })
+	})
+}
+
+// A pair is two nodes and the faulty network between them. a dials, and so sends Up.
+type pair struct {
+	t    testing.TB
+	a, b *side
+	net  *testkit.Faulty
+}
+
+// newPair returns linked nodes. Names and keys are filled in.
+func newPair(t testing.TB, a, b side) *pair {
+	t.Helper()
+	p := unlinkedPair(t, a, b)
+	p.link()
+	return p
+}
+
+func unlinkedPair(t testing.TB, a, b side) *pair {
+	t.Helper()
+	a.name, b.name = "a", "b"
+	p := &pair{t, &a, &b, testkit.NewFaulty(t)}
+	a.start(t, "b")
+	b.start(t, "a")
+	return p
+}
+
+// serving returns linked nodes, of which b has the handler.
+func serving(t testing.TB, handler tool.Handler) *pair {
+	t.Helper()
+	return newPair(t, side{}, side{handler: handler})
+}
+
+func (p *pair) link() {
+	p.t.Helper()
+	if err := p.tryLink(); err != nil {
+		p.t.Fatalf("link: %v", err)
+	}
+}
+
+func (p *pair) tryLink() error {
+	near, far := net.Pipe()
+	return p.linkOver(p.net.Wrap(near), far)
+}
+
+func (p *pair) linkOver(near, far net.Conn) error {
+	dialled, accepted, err := p.handshake(near, far)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(p.a.Attach(dialled), p.b.Attach(accepted)); err != nil {
+		dialled.Close()
+		accepted.Close()
+		return err
+	}
+	if !dialled.awaitReady() || !accepted.awaitReady() {
+		return errors.Join(dialled.Err(), accepted.Err())
+	}
+	return nil
+}
+
+func (p *pair) handshake(near, far net.Conn) (dialled, accepted *Link, err error) {
+	var accepting sync.WaitGroup
+	var acceptErr error
+	accepting.Go(func() { accepted, acceptErr = p.b.endpoint.Accept(context.Background(), far, admitAll) })
+	dialled, _, err = p.a.endpoint.Dial(context.Background(), near, publicKey(p.b.name), nil)
+	accepting.Wait()
+	if err = errors.Join(err, acceptErr); err != nil {
+		near.Close()
+		far.Close()
+	}
+	return dialled, accepted, err
+}
+
+func admitAll(ed25519.PublicKey, []byte) ([]byte, error) { return nil, nil }
+
+// cut cuts the link, and waits until both sides know.
+func (p *pair) cut() {
+	p.t.Helper()
+	p.net.Cut()
+	testkit.Eventually(p.t, "the cut to be noticed", func() bool { return p.a.Link() == nil && p.b.Link() == nil })
+}
+
+// keepLinked dials again whenever the link ends, until the test does.
+func (p *pair) keepLinked() {
+	ctx, cancel := context.WithCancel(context.Background())
+	var dialling sync.WaitGroup
+	dialling.Go(func() {
+		for ctx.Err() == nil {
+			if l := p.a.Link(); l != nil {
+				select {
+				case <-l.Done():
+				case <-ctx.Done():
+				}
+			} else if p.tryLink() != nil {
+				time.Sleep(time.Millisecond)
+			}
+		}
+	})
+	p.t.Cleanup(func() {
+		cancel()
+		p.net.Refuse(true)
+		p.net.Cut()
+		dialling.Wait()
+	})
+}
+
+// settled waits until b holds nothing for a.
+func (p *pair) settled() {
+	p.t.Helper()
+	testkit.Eventually(p.t, "every call to be acknowledged", func() bool { return p.b.Stats() == PeerStats{} && p.b.Budget.Used() == 0 })
+}
+
+// tcpPair returns the two ends of a connection on the loopback interface.
+func tcpPair(t testing.TB) (near, far net.Conn) {
+	t.Helper()
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer listener.Close()
+	return must(net.Dial("tcp", listener.Addr().String()))(t), must(listener.Accept())(t)
+}
+
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func echo(_ context.Context, call *tool.Call) (tool.Result, error) {
+	return tool.Result{JSON: call.Arguments}, nil
+}
+
+func request(arguments string) *tool.Call {
+	return &tool.Call{Method: tool.CallTool, Name: "echo", Arguments: json.RawMessage(arguments)}
+}
+
+// object returns a JSON object of the given size. Its period is odd, so a piece that
+// is lost, repeated or out of place shows.
+func object(size int) string {
+	const period = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 -+*/"
+	return `{"t":"` + strings.Repeat(period, size/len(period)+1)[:size-8] + `"}`
+}
+
+// A gate is an echo tool that waits to be let through.
+type gate struct {
+	runs    atomic.Int32
+	entered chan context.Context
+	open    chan struct{}
+}
+
+func newGate() *gate {
+	return &gate{entered: make(chan context.Context, 10_000), open: make(chan struct{})}
+}
+
+func (g *gate) handle(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	g.runs.Add(1)
+	g.entered <- ctx
+	select {
+	case <-g.open:
+		return echo(ctx, call)
+	case <-ctx.Done():
+		return tool.Result{}, tool.Interrupted(ctx, tool.Unknown)
+	}
+}
+
+func (g *gate) wantRuns(t testing.TB, want int32) {
+	t.Helper()
+	if runs := g.runs.Load(); runs != want {
+		t.Fatalf("the tool ran %d times, want %d", runs, want)
+	}
+}
+
+// An ending is how a call ended.
+type ending struct {
+	result tool.Result
+	err    error
+}
+
+func call(ctx context.Context, p *Peer, c *tool.Call) ending {
+	result, err := p.Call(ctx, c)
+	return ending{result, err}
+}
+
+// begin makes a call in the background.
+func begin(ctx context.Context, p *Peer, c *tool.Call) <-chan ending {
+	ended := make(chan ending, 1)
+	go func() { ended <- call(ctx, p, c) }()
+	return ended
+}
+
+func receive[T any](t testing.TB, from <-chan T) T {
+	t.Helper()
+	select {
+	case value := <-from:
+		return value
+	case <-time.After(testkit.Patience):
+		t.Fatal("gave up waiting")
+		panic("unreachable")
+	}
+}
+
+func (e ending) want(t testing.TB, result string) {
+	t.Helper()
+	if e.err != nil || !bytes.Equal(e.result.JSON, []byte(result)) {
+		t.Fatalf("got %d bytes %.60q and error %v, want %d bytes %.60q", len(e.result.JSON), e.result.JSON, e.err, len(result), result)
+	}
+}
+
+func (e ending) wantFailure(t testing.TB, code tool.Code, outcome tool.Outcome, words string) {
+	t.Helper()
+	failure, ok := errors.AsType[*tool.Error](e.err)
+	if !ok || failure.Code != code || failure.Outcome != outcome || !strings.Contains(failure.Message, words) {
+		t.Fatalf("got %.60q and error %v, want %s, %s and %q", e.result.JSON, e.err, code, outcome, words)
+	}
+}
+
+func wantError(t testing.TB, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Fatalf("got error %v, want one with %q", err, words)
+	}
+}
+
+func wantEnd(t testing.TB, l *Link, words string) {
+	t.Helper()
+	receive(t, l.Done())
+	wantError(t, l.Err(), words)
+}
+
+// A listener is the way back to a test's caller.
+type listener struct {
+	notices chan string
+	ask     func(ctx context.Context, params json.RawMessage) (json.RawMessage, error)
+}
+
+// listen makes the call one that takes every notification, and answers with ask.
+func listen(c *tool.Call, ask func(context.Context, json.RawMessage) (json.RawMessage, error)) *listener {
+	l := &listener{make(chan string, 100_000), ask}
+	c.Back, c.WantProgress, c.Caller.Capabilities = l, true, tool.CapabilitiesFor(tool.Elicit)
+	return l
+}
+
+func (l *listener) Notify(_ tool.Method, params json.RawMessage) { l.notices <- string(params) }
+
+func (l *listener) Ask(ctx context.Context, _ tool.Method, params json.RawMessage) (json.RawMessage, error) {
+	return l.ask(ctx, params)
+}
+
+// openStream opens a stream on which a test writes frames of its own making.
+func openStream(t testing.TB, l *Link) *stream {
+	t.Helper()
+	return must(l.adopt(l.session.OpenStream()))(t)
+}
+
+func requestFrame(number uint64, arguments string) frame {
+	return frame{kindRequest, number, appendRequest(nil, request(""), 0), []byte(arguments)}
+}
+
+func send(t testing.TB, s *stream, frames ...frame) {
+	t.Helper()
+	for _, f := range frames {
+		if err := s.write(f); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func readReply(t testing.TB, s *stream) ending {
+	t.Helper()
+	a := must(s.frames.read(int64(maxBody), nil))(t)
+	if a.kind != kindReply {
+		t.Fatalf("got a frame of kind %#x, want a reply", a.kind)
+	}
+	result, err := parseReply(a)
+	return ending{result, err}
+}

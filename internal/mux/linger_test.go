@@ -1,0 +1,66 @@
+package mux
+
+import (
+	"net"
+	"sync/atomic"
+	"testing"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+)
+
+// pollsIn returns before how many of the reads the socket was polled.
+func pollsIn(l *lingerer, reads, size int, readable bool) (polls int) {
+	for range reads {
+		polled := false
+		l.readable = func() bool {
+			polled = true
+			return readable
+		}
+		if l.wait(size); polled {
+			polls++
+		}
+	}
+	return polls
+}
+
+func TestPollingGoesOnOnlyWhileItPays(t *testing.T) {
+	l := &lingerer{calls: new(atomic.Int32), turn: new(atomic.Bool)}
+	if polls := pollsIn(l, 1000, 100, false); polls == 0 || polls > 1000/mostDoubt+7 {
+		t.Errorf("a quiet socket was polled before %d of 1000 reads", polls)
+	}
+	if polls := pollsIn(l, 1000, 100, true); polls < 1000-mostDoubt {
+		t.Errorf("a brisk socket was polled before %d of 1000 reads", polls)
+	}
+
+	large := pollsIn(l, 10, smallFrame+1, true)
+	l.calls.Store(lingerCalls + 1)
+	busy := pollsIn(l, 10, 100, true)
+	l.calls.Store(0)
+	l.turn.Store(true)
+	if second := pollsIn(l, 10, 100, true); large+busy+second > 0 {
+		t.Errorf("polls after large reads: %d; on a busy link: %d; beside another link's: %d", large, busy, second)
+	}
+}
+
+func TestReadinessFollowsTheSocket(t *testing.T) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer listener.Close()
+	near := must(net.Dial("tcp", listener.Addr().String()))(t)
+	defer near.Close()
+	far := must(listener.Accept())(t)
+	defer far.Close()
+
+	readable := readiness(near.(*net.TCPConn))
+	if readable == nil {
+		t.Skip("sockets are not polled on this system")
+	}
+	if readable() {
+		t.Error("an empty socket is readable")
+	}
+	must(far.Write([]byte{1}))(t)
+	testkit.Eventually(t, "the byte to show", readable)
+	must(near.Read(make([]byte, 1)))(t)
+	if near.Close(); !readable() {
+		t.Error("a read of a closed socket would wait")
+	}
+}

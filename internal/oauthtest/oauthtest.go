@@ -1,0 +1,153 @@
+// Package oauthtest puts an MCP server behind an authorization server, for tests. No product
+// code imports it.
+package oauthtest
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/oauth2"
+)
+
+// A Server serves MCP at /mcp, and OAuth beside it. It checks PKCE and the resource, and rotates
+// refresh tokens. One that is used twice revokes the login. While it serves, its fields are
+// for use within [Server.Change].
+type Server struct {
+	http.Handler
+	// URL is where it is served, and must be set before the first request.
+	URL string
+
+	// Access and Refresh are the tokens that are good now.
+	Access, Refresh string
+	// Lifetime is that of new access tokens, in seconds.
+	Lifetime int
+	// Scope is what was granted, and Needs what the MCP server asks for.
+	Scope, Needs string
+	// Down makes the token endpoint answer HTTP 502.
+	Down bool
+	// OnRefresh, if set, runs when a refresh arrives. Other requests are served meanwhile.
+	OnRefresh func()
+
+	// Issued lists every token.
+	Issued []string
+	// Refreshes counts those asked for, and Refusals the MCP requests with no good token.
+	Refreshes, Refusals int
+
+	mu            sync.Mutex
+	authorization url.Values // the latest request for a code
+}
+
+// New returns a server that guards mcp.
+func New(mcp http.Handler) *Server {
+	routes := http.NewServeMux()
+	s := &Server{Handler: routes, Lifetime: 3600, Needs: "read"}
+	routes.HandleFunc("/mcp", func(w http.ResponseWriter, r *http.Request) {
+		if s.admit(w, r) {
+			r.Header.Del("Authorization")
+			mcp.ServeHTTP(w, r)
+		}
+	})
+	handle := func(pattern string, handler http.HandlerFunc) {
+		routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			s.Change(func() { handler(w, r) })
+		})
+	}
+	handle("/metadata", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"resource":"%[1]s/mcp","authorization_servers":[%[1]q]}`, s.URL)
+	})
+	handle("/.well-known/oauth-authorization-server", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"issuer":%[1]q,"authorization_endpoint":"%[1]s/authorize","token_endpoint":"%[1]s/token","registration_endpoint":"%[1]s/register",
+			"response_types_supported":["code"],"code_challenge_methods_supported":["S256"],"token_endpoint_auth_methods_supported":["client_secret_post"]}`, s.URL)
+	})
+	handle("/register", func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusCreated)
+		fmt.Fprint(w, `{"client_id":"registered","token_endpoint_auth_method":"none"}`)
+	})
+	handle("/authorize", func(w http.ResponseWriter, r *http.Request) {
+		s.authorization = r.URL.Query()
+		http.Redirect(w, r, r.FormValue("redirect_uri")+"?code=c0de&state="+r.FormValue("state"), http.StatusFound)
+	})
+	handle("/token", s.token)
+	return s
+}
+
+// Change runs change between two requests.
+func (s *Server) Change(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+}
+
+func (s *Server) admit(w http.ResponseWriter, r *http.Request) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.Access == "" || r.Header.Get("Authorization") != "Bearer "+s.Access:
+		s.Refusals++
+		w.Header().Set("WWW-Authenticate", `Bearer resource_metadata="`+s.URL+`/metadata", scope="read"`)
+		http.Error(w, "bad token "+r.Header.Get("Authorization"), http.StatusUnauthorized)
+	case !strings.Contains(s.Scope, s.Needs):
+		w.Header().Set("WWW-Authenticate", fmt.Sprintf(`Bearer error="insufficient_scope", scope=%q`, s.Needs))
+		w.WriteHeader(http.StatusForbidden)
+	default:
+		return true
+	}
+	return false
+}
+
+func (s *Server) token(w http.ResponseWriter, r *http.Request) {
+	granted := false
+	switch r.FormValue("grant_type") {
+	case "authorization_code":
+		granted = r.FormValue("code") == "c0de" && oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) == s.authorization.Get("code_challenge")
+		s.Scope = s.authorization.Get("scope")
+	case "refresh_token":
+		granted = s.mayRefresh(r.FormValue("refresh_token")) && r.FormValue("client_id") == "registered"
+	case "client_credentials":
+		granted, s.Scope = r.FormValue("client_secret") == "robot-secret", r.FormValue("scope")
+	}
+	switch {
+	case s.Down:
+		w.WriteHeader(http.StatusBadGateway)
+	case !granted || r.FormValue("resource") != s.URL+"/mcp":
+		w.WriteHeader(http.StatusBadRequest)
+		fmt.Fprintf(w, `{"error":"invalid_grant","error_description":%q}`, r.Form.Encode())
+	default:
+		s.Access, s.Refresh = rand.Text(), rand.Text()
+		s.Issued = append(s.Issued, s.Access, s.Refresh)
+		fmt.Fprintf(w, `{"access_token":%q,"refresh_token":%q,"token_type":"Bearer","expires_in":%d}`, s.Access, s.Refresh, s.Lifetime)
+	}
+}
+
+func (s *Server) mayRefresh(token string) bool {
+	s.Refreshes++
+	if hook := s.OnRefresh; hook != nil {
+		s.mu.Unlock()
+		hook()
+		s.mu.Lock()
+	}
+	if token != s.Refresh && slices.Contains(s.Issued, token) {
+		s.Access, s.Refresh = "", ""
+	}
+	return token != "" && token == s.Refresh
+}
+
+// Browse opens the address of a login as its user would, and returns where the browser is sent.
+// It does not go there.
+func Browse(address string) (redirected string, err error) {
+	visit, err := http.NewRequest(http.MethodGet, address, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(visit)
+	if err != nil {
+		return "", err
+	}
+	return response.Header.Get("Location"), response.Body.Close()
+}

@@ -1,0 +1,33 @@
+package wasmhost
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/meshlite/meshlite/internal/wasmhost/gobuild"
+)
+
+// build keeps its output in the disk cache, where the go command finds it up to date next time.
+func (h *Host) build(ctx context.Context, dir string) ([]byte, error) {
+	select {
+	case h.building <- struct{}{}:
+		defer func() { <-h.building }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	files, err := h.disk.Hold("build-" + digestOf([]byte(dir)))
+	if err != nil {
+		return nil, fmt.Errorf("make a folder for the build: %w", err)
+	}
+	defer files.Release()
+	out := filepath.Join(files.Dir, moduleFile)
+	if err := gobuild.Build(ctx, dir, out); err != nil {
+		return nil, err
+	}
+	return h.readModule(out)
+}

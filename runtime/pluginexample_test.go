@@ -1,0 +1,39 @@
+package runtime_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/meshlite/meshlite/runtime"
+)
+
+func ExampleNode_InspectPlugin() {
+	node, err := runtime.New(runtime.Config{})
+	exitOn(err)
+	defer node.Close()
+
+	// Look at an upload before granting it anything.
+	module, err := os.ReadFile("../test/compat/testdata/plugin.wasm")
+	exitOn(err)
+	found, err := node.InspectPlugin(context.Background(), runtime.Plugin{Module: module})
+	exitOn(err)
+	fmt.Println(found.Kind, len(found.Catalogue.Tools), found.Needs.Hosts)
+	// Output: native 6 [api.example.com]
+}
+
+func ExampleNode_ExportPluginState() {
+	node, err := runtime.New(runtime.Config{})
+	exitOn(err)
+	defer node.Close()
+
+	ctx := context.Background()
+	exitOn(node.AddPlugin(ctx, "memo", runtime.Plugin{Path: "../test/compat/testdata/plugin.wasm", Allow: runtime.Allow{State: true}}))
+	_, err = node.Call(ctx, "memo/keep", map[string]int{"n": 1})
+	exitOn(err)
+
+	exitOn(node.ExportPluginState(ctx, "memo", os.Stdout))
+	exitOn(node.ErasePluginState(ctx, "memo"))
+	exitOn(node.ExportPluginState(ctx, "memo", os.Stdout)) // nothing is left
+	// Output: {"key":"kept","value":"{\"n\":1}"}
+}
