@@ -93,7 +93,7 @@ type meshNodes []*runtime.Node
 func startMeshNodes(size int) (nodes meshNodes, err error) {
 	for i := range size {
 		// With so long a silence, no ping is counted as catalogue.
-		cfg := runtime.Config{Name: fmt.Sprint("node", i), Mesh: runtime.Mesh{Export: []string{"**"}, Silence: time.Hour}}
+		cfg := runtime.Config{Name: fmt.Sprint("node", i), Mesh: runtime.Mesh{Export: []string{"**"}, SilenceTimeout: time.Hour}}
 		if i%nodesPerRelay == 0 {
 			cfg.Mesh.Listen, cfg.Mesh.Relay = "127.0.0.1:0", true
 		}
@@ -206,7 +206,7 @@ func (nodes meshNodes) quietBytes() (total int64) {
 }
 
 func sumOverPeers(node *runtime.Node, figure func(runtime.Peer) int64) (sum int64) {
-	peers, _ := node.Peers(context.Background())
+	peers := node.Peers()
 	for _, p := range peers {
 		sum += figure(p)
 	}

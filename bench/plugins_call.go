@@ -55,7 +55,7 @@ func pluginCall(b *bench) error {
 			duration(f[2].perCall()), ratio(f[2].rate/f[0].rate))
 		b.atLeast("Raw calls over Extism's, "+label, f[1].rate/f[0].rate, size.target)
 	}
-	b.note("meshlite's calls go to `plugins.Plugin`, which like Extism has no dispatcher, and each makes its own deadline.")
+	b.note("meshlite's calls go to its WASM host, which like Extism has no dispatcher, and each makes its own deadline.")
 	return nil
 }
 

@@ -63,7 +63,7 @@ func (b *bench) churn(module []byte) error {
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		took, heap, stats := time.Since(began), liveBytes(), node.PluginStats()
+		took, heap, stats := time.Since(began), liveBytes(), node.Metrics().Plugins
 		resident, err := residentBytes()
 		if err != nil {
 			return err

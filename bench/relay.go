@@ -28,6 +28,9 @@ func benchRelay(b *bench) error {
 	if err != nil {
 		return err
 	}
+	if err := b.scoped(b.raceApart); err != nil {
+		return err
+	}
 	b.atMost("256 B, 1 caller: time ÷ bare TLS's", one.tls.rate/one.ours.rate, 1.7)
 	b.atLeast("256 B, 1 caller: rate ÷ gRPC's", one.ours.rate/one.grpc.rate, 2.2)
 	b.atLeast("256 B, 64 callers: rate ÷ gRPC's", many.ours.rate/many.grpc.rate, 3)

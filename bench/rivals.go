@@ -21,14 +21,12 @@ import (
 	"google.golang.org/grpc/credentials"
 )
 
-// mutualTLS returns one configuration for both ends, like that of a peer link.
+// mutualTLS returns one configuration for both ends, like that of a peer link. Its key guards
+// only an echo on loopback, and is fixed so that a helper process has the same.
 func mutualTLS() (*tls.Config, error) {
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{"bench"}, NotAfter: time.Now().Add(24 * time.Hour)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	private := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{"bench"}, NotAfter: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
 	if err != nil {
 		return nil, err
 	}
@@ -45,13 +43,19 @@ func mutualTLS() (*tls.Config, error) {
 	}, nil
 }
 
-// tlsConns returns the client ends of new connections, and has serve run on their server ends.
-func (b *bench) tlsConns(count int, serve func(net.Conn)) ([]net.Conn, error) {
+// listenForTLS returns a plain listener, and the configuration for its connections.
+func listenForTLS() (net.Listener, *tls.Config, error) {
 	config, err := mutualTLS()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	listener, err := net.Listen("tcp", loopback)
+	return listener, config, err
+}
+
+// tlsConns returns the client ends of new connections, and has serve run on their server ends.
+func (b *bench) tlsConns(count int, serve func(net.Conn)) ([]net.Conn, error) {
+	listener, config, err := listenForTLS()
 	if err != nil {
 		return nil, err
 	}
@@ -77,19 +81,26 @@ func (b *bench) tlsConns(count int, serve func(net.Conn)) ([]net.Conn, error) {
 // bareTLS is the floor: a connection for each caller, a length before each message, and
 // buffers that are used again.
 func (b *bench) bareTLS(callers int, message []byte) (rival, error) {
-	conns, err := b.tlsConns(callers, func(conn net.Conn) {
-		for buf, err := readSized(conn, nil); err == nil; buf, err = readSized(conn, buf) {
-			_, _ = conn.Write(buf) // the next read fails too
-		}
-	})
+	conns, err := b.tlsConns(callers, echoSized)
+	return sizedEcho(conns, message), err
+}
+
+func echoSized(conn net.Conn) {
+	for buf, err := readSized(conn, nil); err == nil; buf, err = readSized(conn, buf) {
+		_, _ = conn.Write(buf) // the next read fails too
+	}
+}
+
+// sizedEcho is a rival whose callers each have a connection to echoSized.
+func sizedEcho(conns []net.Conn, message []byte) rival {
 	request := append(binary.BigEndian.AppendUint32(nil, uint32(len(message))), message...)
-	replies := make([][]byte, callers)
+	replies := make([][]byte, len(conns))
 	return rival{"bare TLS", func(_ context.Context, caller int) (err error) {
 		if _, err = conns[caller].Write(request); err == nil {
 			replies[caller], err = readSized(conns[caller], replies[caller])
 		}
 		return checkEcho(replies[caller], request, err)
-	}}, err
+	}}
 }
 
 // readSized reads a length and that many bytes, both into buf.
@@ -119,11 +130,7 @@ type grpcCall func(ctx context.Context, request []byte) ([]byte, error)
 
 func (b *bench) startGRPC(answer func(request []byte) []byte) (grpcCall, error) {
 	const maxMessage = 64 << 20
-	config, err := mutualTLS()
-	if err != nil {
-		return nil, err
-	}
-	listener, err := net.Listen("tcp", loopback)
+	listener, config, err := listenForTLS()
 	if err != nil {
 		return nil, err
 	}

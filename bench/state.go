@@ -14,6 +14,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/etcdtest"
 	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/store/etcd"
 )
 
@@ -38,7 +39,7 @@ func stateSuite(b *bench) error {
 	if err != nil {
 		return err
 	}
-	rivals, err := counterRivals(b, "bbolt", module, runtime.Store{}, 1)
+	rivals, err := counterRivals(b, "bbolt", module, store.Config{}, 1)
 	if err != nil {
 		return err
 	}
@@ -81,7 +82,7 @@ func etcdRivals(b *bench, module string) (rivals []rival, err error) {
 	}
 	b.cleanup(cluster.Stop)
 	for name, replicas := range []int{1, 3} {
-		settings := runtime.Store{Etcd: cluster.Addresses(), Prefix: strconv.Itoa(name), Timeout: time.Minute, Connect: etcd.Connect}
+		settings := store.Config{Etcd: cluster.Addresses(), Prefix: strconv.Itoa(name), Timeout: time.Minute, Driver: etcd.Driver()}
 		more, err := counterRivals(b, fmt.Sprintf("etcd, replicas: %d", replicas), module, settings, replicas)
 		if err != nil {
 			return nil, err
@@ -92,7 +93,7 @@ func etcdRivals(b *bench, module string) (rivals []rival, err error) {
 }
 
 // counterRivals returns a stateless and a stateful rival, whose callers are spread over the replicas.
-func counterRivals(b *bench, name, path string, settings runtime.Store, replicas int) ([]rival, error) {
+func counterRivals(b *bench, name, path string, settings store.Config, replicas int) ([]rival, error) {
 	module, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
