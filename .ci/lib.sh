@@ -5,6 +5,13 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 tools=${MESHLITE_CI_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/meshlite-ci}
 mkdir -p "$tools"
 
+# Compiling takes much of the time, so every step builds as a release does, and they share one cache.
+CGO_ENABLED=0 GOFLAGS="$(go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false"
+export CGO_ENABLED GOFLAGS
+
+# without_inlining COMMAND...: saves a third of the time of a build that cannot use that cache.
+without_inlining() { GOFLAGS="$GOFLAGS '-gcflags=all=-dwarf=false -l'" "$@"; }
+
 step() { printf '\n== %s (at %ss)\n' "$*" "$SECONDS"; }
 
 # need_apt PACKAGE...: installs the Debian packages that are missing.
