@@ -22,7 +22,7 @@ func (s *session) ask(method tool.Method, params json.RawMessage) (json.RawMessa
 	case s.written > 0:
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "commit the call's writes before asking the client")
 	}
-	if err := s.endTransaction(true); err != nil {
+	if err := s.commitEarly(); err != nil {
 		return nil, err
 	}
 	result, err := s.call.Ask(s.ctx, method, params)

@@ -66,7 +66,8 @@ func (p *pool) Call(ctx context.Context, call *tool.Call) (result tool.Result, e
 	if limit := p.plugin.host.limits.Message; err == nil && tool.Size(len(result.JSON)) > limit {
 		err = tool.Errorf(tool.TooLarge, tool.Unknown, "the plugin's result is larger than %s (limits.message)", limit)
 	}
-	if failure := s.endTransaction(err == nil && !result.IsError); err == nil && failure != nil {
+	if failure := s.endTransaction(err == nil && !result.IsError); failure != nil && tool.CodeOf(err) == "" {
+		// The guest's own answer, even a JSON-RPC error, may rest on state that is lost.
 		cause := p.plugin.refusal(failure)
 		err = tool.Errorf(cause.Code, tool.Unknown, "the plugin's state: %s", cause.Message)
 	}
