@@ -108,10 +108,27 @@ func (s *interrupted) Apply(ctx context.Context, batch kv.Batch) (uint64, error)
 	return s.Shared.Apply(ctx, batch)
 }
 
-func restoreInto(t *testing.T, shared kv.Shared, backup string) error {
+func configOf(shared kv.Shared) kv.Config {
 	driver := kv.NewDriver(func(context.Context, kv.Config) (kv.Shared, error) { return shared, nil })
-	options := kv.RestoreOptions{Store: kv.Config{Etcd: []string{"-"}, Driver: driver}, Force: true}
+	return kv.Config{Etcd: []string{"-"}, Driver: driver}
+}
+
+func restoreInto(t *testing.T, shared kv.Shared, backup string) error {
+	options := kv.RestoreOptions{Store: configOf(shared), Force: true}
 	return second(kv.Restore(t.Context(), backup, store.Path(t.TempDir()), options))
+}
+
+func TestUnforcedRestoreSparesSharedDataThatAppearsMeanwhile(t *testing.T) {
+	for _, key := range []string{"key/record/a", "token/ci"} { // on either side of the mark
+		shared := &storetest.Shared{Store: storetest.File(t)}
+		options := kv.RestoreOptions{Store: configOf(&interrupted{shared, 1, func() {
+			must(t, restoreInto(t, shared, backupOf(t, key, "v")))
+		}})}
+		if _, err := kv.Restore(t.Context(), backupOf(t, "late", "v"), store.Path(t.TempDir()), options); !errors.Is(err, kv.ErrNotEmpty) {
+			t.Errorf("got %v", err)
+		}
+		wantContent(t, shared, map[string]string{key: "v"})
+	}
 }
 
 func TestRestoreYieldsToAReplicaThatStartsWithIt(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/meshlite/meshlite/tool"
 )
@@ -83,13 +84,8 @@ func restoreShared(ctx context.Context, content entries, shared Shared, force bo
 
 // markRestoring returns a condition that holds until another restore begins.
 func markRestoring(ctx context.Context, shared Shared, force bool) (Condition, error) {
-	if err := checkNoReplica(ctx, shared); err != nil {
+	if err := checkRestorable(ctx, shared, force, 0); err != nil {
 		return Condition{}, err
-	}
-	if data, err := shared.Scan(ctx, "", "", 1); err != nil {
-		return Condition{}, err
-	} else if len(data) > 0 && !force {
-		return Condition{}, fmt.Errorf("the prefix %w", ErrNotEmpty)
 	}
 	earlier, err := shared.Get(ctx, restoringKey)
 	if err != nil {
@@ -100,17 +96,25 @@ func markRestoring(ctx context.Context, shared Shared, force bool) (Condition, e
 		return Condition{}, err
 	}
 	mark := Condition{restoringKey, version}
-	if err = checkNoReplica(ctx, shared); err != nil && earlier.Version == 0 { // the data is still whole
+	if err = checkRestorable(ctx, shared, force, version); err != nil && earlier.Version == 0 { // the data is still whole
 		_, undo := shared.Apply(ctx, Batch{If: []Condition{mark}, Delete: []string{restoringKey}})
 		err = errors.Join(err, undo)
 	}
 	return mark, err
 }
 
-func checkNoReplica(ctx context.Context, shared Shared) error {
+// checkRestorable takes the version of this restore's own mark, which is not data, or 0.
+func checkRestorable(ctx context.Context, shared Shared, force bool, mark uint64) error {
 	replicas, err := shared.Scan(ctx, ReplicaPrefix, "", 1)
 	if len(replicas) > 0 {
 		return fmt.Errorf("the prefix %w: stop its replicas first", ErrInUse)
+	}
+	if err != nil || force {
+		return err
+	}
+	data, err := shared.Scan(ctx, "", "", 2)
+	if slices.ContainsFunc(data, func(e Entry) bool { return e.Version != mark }) {
+		return fmt.Errorf("the prefix %w", ErrNotEmpty)
 	}
 	return err
 }
