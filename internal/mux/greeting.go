@@ -35,7 +35,7 @@ func (p *Peer) onGreeting(l *Link, a arrival, fields *fieldSet) error {
 		// Any call that it has made so far may have run here before this Peer existed.
 		p.farEpoch, p.ledger.mark = epoch, fields.number(tagNumber)
 	}
-	if err := p.ledger.keepOnly(a.body); err != nil {
+	if err := p.ledger.keepOnly(a.body, fields.number(tagNumber)); err != nil {
 		return err
 	}
 	l.sendLimit = int64(min(fields.number(tagMessageLimit), uint64(p.config.Limits.Message)))

@@ -117,6 +117,13 @@ func (p *pair) link() {
 	}
 }
 
+// linkOverTCP is link, with a socket behind the faulty network.
+func (p *pair) linkOverTCP() {
+	p.t.Helper()
+	near, far := tcpPair(p.t)
+	must(0, p.linkOver(p.net.Wrap(near), far))(p.t)
+}
+
 func (p *pair) tryLink() error {
 	near, far := net.Pipe()
 	return p.linkOver(p.net.Wrap(near), far)

@@ -131,14 +131,15 @@ func (g *ledger) acknowledge(number uint64) {
 }
 
 // keepOnly takes a greeting's list of the calls that are still wanted, which makes up
-// for the cancels and acknowledgements that a cut lost.
-func (g *ledger) keepOnly(list []byte) error {
+// for the cancels and acknowledgements that a cut lost. It says nothing of calls above
+// issued: a link that is attached late brings a greeting that is older than they are.
+func (g *ledger) keepOnly(list []byte, issued uint64) error {
 	wanted := map[*served]bool{}
 	if err := eachNumber(list, func(number uint64) { wanted[g.entries[number]] = true }); err != nil {
 		return err
 	}
 	for number, c := range g.entries {
-		if !wanted[c] {
+		if number <= issued && !wanted[c] {
 			g.acknowledge(number)
 		}
 	}
@@ -153,8 +154,8 @@ func (g *ledger) cancel(number uint64, cause *tool.Error) {
 			cause.Outcome = tool.Unknown
 		}
 		c = &served{number: number}
-		g.entries[number] = c
 		g.keep(c, errorFrame(kindReply, number, cause))
+		g.entries[number] = c // only now, or keep could evict it to make room for it
 		g.trim()
 	case !c.done:
 		c.cancel(cause)

@@ -124,6 +124,29 @@ func TestRepliesThatAreNeverAcknowledgedAreBounded(t *testing.T) {
 	}
 }
 
+func TestAnEarlyCancelThatThereIsNoRoomToKeep(t *testing.T) {
+	p := unlinkedPair(t, side{}, side{handler: echo})
+	p.linkOverTCP()
+	s := openStream(t, p.a.Link())
+	send(t, s, requestFrame(2, "{}"))
+	readReply(t, s).want(t, "{}")
+	all := int(p.b.Limits.WithDefaults().Buffered)
+	p.b.Budget.Take(all)
+	defer p.b.Budget.Release(all)
+
+	cancel := func(length int) frame {
+		return errorFrame(kindCancel, 1, tool.Errorf(tool.Cancelled, tool.Unknown, "%*s", length, ""))
+	}
+	p.a.Link().post(cancel(smallFrame - len(cancel(0).body)))
+	testkit.Eventually(t, "the cancel to be kept", func() bool {
+		p.b.mu.Lock()
+		defer p.b.mu.Unlock()
+		return p.b.ledger.entries[1] != nil
+	})
+	send(t, s, requestFrame(1, "{}"))
+	readReply(t, s).wantFailure(t, tool.Overloaded, tool.Unknown, "limits.buffered")
+}
+
 func TestEventsForASlowCallerAreBoundedAndNeverWait(t *testing.T) {
 	notified := make(chan struct{})
 	p := serving(t, func(ctx context.Context, call *tool.Call) (tool.Result, error) {
@@ -256,6 +279,7 @@ func TestOnlyATerminalFrameMeansSuccess(t *testing.T) {
 		"a promised 4 GiB": {huge, "ended before its last frame"},
 		"another's reply":  {encode(frame{kind: kindReply, call: 2, body: []byte("{}")}), "another call"},
 		"a new status":     {encode(frame{kindReply, 1, fieldList(nil).number(tagStatus, 9), []byte("{}")}), "status"},
+		"a null error":     {encode(frame{kindReply, 1, fieldList(nil).number(tagStatus, statusRPCError), []byte(" null")}), "not an object"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			call(t.Context(), impersonate(t, test.bytes).a.Peer, request("{}")).wantFailure(t, tool.Protocol, tool.Unknown, test.want)

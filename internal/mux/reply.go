@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 
@@ -73,6 +74,9 @@ func parseReply(a arrival) (tool.Result, error) {
 		rpcError := new(tool.RPCError)
 		if err := rpcError.UnmarshalJSON(a.body); err != nil {
 			return tool.Result{}, badReply(err)
+		}
+		if string(bytes.TrimSpace(a.body)) == "null" {
+			return tool.Result{}, badReply(errors.New("its JSON-RPC error is not an object"))
 		}
 		return tool.Result{}, rpcError
 	default:

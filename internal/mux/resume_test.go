@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -229,6 +230,35 @@ func TestARequestLeftOnAnOldLinkDoesNotRun(t *testing.T) {
 		t.Errorf("got %v, want the request to be dropped", err)
 	}
 	g.wantRuns(t, 0)
+}
+
+// unclosed is a connection whose close never reaches the other end.
+type unclosed struct{ net.Conn }
+
+func (unclosed) Close() error { return nil }
+
+func TestAGreetingThatComesLateDoesNotRunACallAgain(t *testing.T) {
+	g := newGate()
+	p := unlinkedPair(t, side{}, side{handler: g.handle})
+	near, far := tcpPair(t)
+	defer near.Close()
+	early, late, err := p.handshake(unclosed{near}, far)
+	must(0, err)(t)
+	const tlsOverhead = 22
+	opened := early.Stats().Sent + 2*(yamuxHeaderSize+tlsOverhead)
+	must(0, p.a.Attach(early))(t)
+	testkit.Eventually(t, "a greeting to follow the two streams", func() bool { return early.Stats().Sent > opened })
+
+	must(0, p.linkOver(tcpPair(t)))(t)
+	ended := begin(t.Context(), p.a.Peer, request("{}"))
+	receive(t, g.entered)
+	must(0, p.b.Attach(late))(t)
+	receive(t, late.ready)
+
+	must(0, p.linkOver(tcpPair(t)))(t)
+	close(g.open)
+	receive(t, ended).want(t, "{}")
+	g.wantRuns(t, 1)
 }
 
 func TestASubscriptionOutlastsCutsAndEndsWithADrain(t *testing.T) {
