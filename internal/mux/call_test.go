@@ -13,6 +13,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/yamux"
+
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -325,6 +327,22 @@ func TestTooLargeIsRefusedByName(t *testing.T) {
 	if sent := p.a.Link().Stats().Sent; sent > 3*limit {
 		t.Errorf("%d bytes were sent, so something over the limit crossed", sent)
 	}
+}
+
+func TestARefusedRequestLeavesALaneWhoseStreamNeverOpens(t *testing.T) {
+	p := unlinkedPair(t, side{Config: Config{Limits: tool.Limits{Message: tool.KiB}}}, side{handler: echo})
+	p.linkOverTCP()
+	p.net.Stall(true)
+	session, backlog := p.a.Link().session, yamux.DefaultConfig().AcceptBacklog
+	for range backlog {
+		go session.OpenStream() //nolint:errcheck // it ends with the link
+	}
+	testkit.Eventually(t, "the backlog of opens to fill", func() bool { return session.NumStreams() == backlog+2 })
+	call(t.Context(), p.a.Peer, request(object(2<<10))).wantFailure(t, tool.TooLarge, tool.NotRun, "limits.message")
+	p.cut()
+	p.net.Stall(false)
+	p.linkOverTCP()
+	call(t.Context(), p.a.Peer, request("{}")).want(t, "{}")
 }
 
 func TestAllocationsOfASmallCall(t *testing.T) {

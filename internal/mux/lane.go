@@ -100,7 +100,9 @@ func (n *lane) run() {
 			return
 		}
 	}
-	s.finish()
+	if s != nil { // no request came to find out that it never opened
+		s.finish()
+	}
 }
 
 // exchange writes a request, and passes on the frames that come back, up to the terminal one.
