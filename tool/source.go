@@ -41,7 +41,7 @@ type Catalogue struct {
 
 	// Completes says that the source serves [Complete] calls. If not, the node answers them with no values.
 	Completes bool `json:"completes,omitempty"`
-	// Subscribes says that it serves [Subscribe] calls. If not, it should refuse them with [RPCMethodNotFound].
+	// Subscribes says that it serves [Subscribe] calls. If not, the node refuses them with [RPCMethodNotFound].
 	Subscribes bool `json:"subscribes,omitempty"`
 
 	// Notes are for the operator: what was repaired, withheld or left on an old build.

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -68,8 +69,11 @@ func (d *Dispatcher) attempt(ctx context.Context, f *flight, m *mount, call *too
 	}
 	f.served = m
 	f.attempts++
-	if call.Method == tool.Complete && !m.Catalogue.Completes {
+	switch {
+	case call.Method == tool.Complete && !m.Catalogue.Completes:
 		return tool.Result{JSON: []byte(`{"completion":{"values":[]}}`)}, nil
+	case call.Method == tool.Subscribe && !m.Catalogue.Subscribes:
+		return tool.Result{}, &tool.RPCError{Code: tool.RPCMethodNotFound, Message: fmt.Sprintf("the source %q does not serve %s", m.Source, call.Method)}
 	}
 	call.Route.Node, call.Route.Source = m.Node, m.Source
 	given := d.copies.make(m, call)

@@ -239,3 +239,21 @@ func TestACallersShortDeadlineSetsNoMemberAside(t *testing.T) {
 		t.Errorf("got %v, or it was held against the member", err)
 	}
 }
+
+func TestOnlyASourceThatSaysSoGetsSubscriptions(t *testing.T) {
+	for _, subscribes := range []bool{false, true} {
+		d, c, reached := newDispatcher(t), offering("memo://one"), false
+		c.Subscribes = subscribes
+		addLocal(t, d, "memos", tool.Settings{}, c, func(context.Context, *tool.Call) (tool.Result, error) {
+			reached = true
+			return tool.Result{}, nil
+		})
+		_, err := d.Call(t.Context(), &tool.Call{Method: tool.Subscribe, Name: "memo://one", Caller: tool.Caller{Identity: tool.Program}})
+		refusal, refused := errors.AsType[*tool.RPCError](err)
+		if reached != subscribes || refused == subscribes {
+			t.Errorf("Subscribes %v: reached the source: %v, error: %v", subscribes, reached, err)
+		} else if refused && (refusal.Code != tool.RPCMethodNotFound || !strings.Contains(refusal.Message, `"memos"`)) {
+			t.Errorf("the refusal is %v", refusal)
+		}
+	}
+}
