@@ -66,13 +66,21 @@ func (a *app) printResult(result json.RawMessage, format resultFormat) error {
 	return err
 }
 
-// printFailure returns err. With asJSON, it first prints a failure of the mesh as the result
-// that an MCP client would get, so that a script can read the code and the outcome.
+// printFailure returns err. With asJSON, it first prints a failed call as an MCP client would
+// get it, so that a script can read the code. The failure matters more than one to print it.
 func (a *app) printFailure(err error, asJSON bool) error {
-	failure, ok := errors.AsType[*tool.Error](err)
-	if !ok || !asJSON {
+	if !asJSON {
 		return err
 	}
+	if failure, ok := errors.AsType[*tool.Error](err); ok {
+		_ = a.out.JSON(failedResult(failure))
+	} else if own, ok := errors.AsType[*tool.RPCError](err); ok {
+		_ = a.out.JSON(map[string]*tool.RPCError{"error": own})
+	}
+	return err
+}
+
+func failedResult(failure *tool.Error) map[string]any {
 	details := struct {
 		Code       tool.Code    `json:"code"`
 		Source     string       `json:"source"`
@@ -80,12 +88,11 @@ func (a *app) printFailure(err error, asJSON bool) error {
 		Node       string       `json:"node,omitempty"`
 		RetryAfter int64        `json:"retryAfterMs,omitempty"`
 	}{failure.Code, failure.Source, failure.Outcome, failure.Node, failure.RetryAfter.Milliseconds()}
-	_ = a.out.JSON(map[string]any{ // the failure matters more than one to print it
+	return map[string]any{
 		"content": []map[string]string{{"type": "text", "text": failure.Error()}},
 		"isError": true,
 		"_meta":   map[string]any{"meshlite/error": details},
-	})
-	return err
+	}
 }
 
 func printContent(to *terminal.Writer, item json.RawMessage, raw bool) error {

@@ -105,7 +105,7 @@ Ctrl-C stops the waiting, and not the task.`,
 			case task.Error != nil:
 				return a.printFailure(task.Error, format.json)
 			case task.RPCError != nil:
-				return task.RPCError
+				return a.printFailure(task.RPCError, format.json)
 			case task.Status != runtime.TaskCompleted:
 				return fmt.Errorf("the task was %s", task.Status)
 			default:
