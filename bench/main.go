@@ -1,6 +1,6 @@
 // Bench measures meshlite beside other systems, in one run on one machine.
 //
-//	go run . [-quick] [-write] [SUITE...]
+//	go run . [-quick] [-write] [-all | SUITE...]
 //
 // Rivals take turns, and each figure is the median of its turns. Progress goes to
 // stderr, and Markdown tables to stdout.
@@ -25,7 +25,7 @@ type suite struct {
 	about string // one line, which is also its heading in the docs
 	order int    // lower runs first
 
-	// onRequest leaves it out of a run that names no suite.
+	// onRequest leaves it out of a run that neither names it nor has -all.
 	onRequest bool
 
 	run func(b *bench) error
@@ -50,6 +50,7 @@ func main() {
 		exit(runChild(os.Args[2], os.Args[3:]))
 	}
 	var o options
+	all := flag.Bool("all", false, "run every suite, the long ones too")
 	flag.BoolVar(&o.quick, "quick", false, "check that the suites work: one short round, and figures that mean little")
 	flag.BoolVar(&o.write, "write", false, "rewrite the suites' tables and charts in docs/performance.md")
 	flag.IntVar(&o.rounds, "rounds", 15, "turns that each rival takes")
@@ -60,7 +61,7 @@ func main() {
 	if o.quick {
 		o.rounds, o.turn = 1, 50*time.Millisecond
 	}
-	chosen, err := choose(flag.Args())
+	chosen, err := choose(flag.Args(), *all)
 	if o.rounds < 1 || o.turn <= 0 {
 		err = errors.New("-rounds and -turn must be positive")
 	} else if o.quick && o.write {
@@ -83,7 +84,7 @@ func exit(err error) {
 
 func usage() {
 	out := flag.CommandLine.Output()
-	fmt.Fprint(out, "Usage: go run . [FLAG...] [SUITE...]\n\nSuites (* runs only when named):\n")
+	fmt.Fprint(out, "Usage: go run . [FLAG...] [SUITE...]\n\nSuites (* runs only when named, or with -all):\n")
 	for _, s := range suites {
 		name := s.name
 		if s.onRequest {
@@ -95,9 +96,12 @@ func usage() {
 	flag.PrintDefaults()
 }
 
-func choose(names []string) ([]suite, error) {
+func choose(names []string, all bool) ([]suite, error) {
 	if len(names) == 0 {
-		return slices.DeleteFunc(slices.Clone(suites), func(s suite) bool { return s.onRequest }), nil
+		return slices.DeleteFunc(slices.Clone(suites), func(s suite) bool { return s.onRequest && !all }), nil
+	}
+	if all {
+		return nil, errors.New("-all takes no names of suites")
 	}
 	var chosen []suite
 	for _, name := range names {
