@@ -131,6 +131,25 @@ func TestUnforcedRestoreSparesSharedDataThatAppearsMeanwhile(t *testing.T) {
 	}
 }
 
+// A marking store has another restore begin just before this one reads the mark.
+type marking struct{ *storetest.Shared }
+
+func (s marking) Get(ctx context.Context, key string) (kv.Entry, error) {
+	if _, err := s.Apply(ctx, kv.Batch{Put: []kv.Put{{Key: key, Value: []byte("theirs")}}}); err != nil {
+		return kv.Entry{}, err
+	}
+	return s.Shared.Get(ctx, key)
+}
+
+func TestUnforcedRestoreLeavesAnothersMark(t *testing.T) {
+	shared := &storetest.Shared{Store: storetest.File(t)}
+	options := kv.RestoreOptions{Store: configOf(marking{shared})}
+	if _, err := kv.Restore(t.Context(), backupOf(t, "k", "v"), store.Path(t.TempDir()), options); !errors.Is(err, kv.ErrNotEmpty) {
+		t.Errorf("got %v", err)
+	}
+	wantContent(t, shared, map[string]string{"restoring": "theirs"})
+}
+
 func TestRestoreYieldsToAReplicaThatStartsWithIt(t *testing.T) {
 	shared := &storetest.Shared{Store: storetest.File(t)}
 	storetest.Put(t, shared, "token/ci", "hash")

@@ -91,6 +91,9 @@ func markRestoring(ctx context.Context, shared Shared, force bool) (Condition, e
 	if err != nil {
 		return Condition{}, err
 	}
+	if earlier.Version != 0 && !force {
+		return Condition{}, fmt.Errorf("the prefix %w", ErrNotEmpty)
+	}
 	version, err := shared.Apply(ctx, Batch{If: []Condition{{restoringKey, earlier.Version}}, Put: []Put{{Key: restoringKey}}})
 	if err != nil {
 		return Condition{}, err
