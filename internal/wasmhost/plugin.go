@@ -89,8 +89,17 @@ func (p *Plugin) Call(ctx context.Context, call *tool.Call) (tool.Result, error)
 	case !v.calls.TryRLock(): // retired just now
 		return p.Call(ctx, call)
 	}
-	defer v.calls.RUnlock()
+	defer p.leave(v)
 	return p.withoutSecrets(v.serve(ctx, call))
+}
+
+// leave ends a call. Run does not wait for calls, so one that outlives it must give back
+// what it took from the budget of all caches.
+func (p *Plugin) leave(v *version) {
+	v.calls.RUnlock()
+	if p.current.Load() == nil {
+		p.cache.Clear()
+	}
 }
 
 // withoutSecrets redacts the failures that a guest of any kind words itself. One that holds
