@@ -20,7 +20,8 @@ type pool struct {
 	mu      sync.Mutex
 	code    *code
 	idle    []*instance // the most recently used last
-	busy    int
+	busy    int         // the turns taken
+	spares  []turn      // those of them that are spares
 	waiters []*waiter
 	used    time.Time
 	closed  bool
@@ -50,7 +51,7 @@ func (p *pool) Call(ctx context.Context, call *tool.Call) (result tool.Result, e
 	default:
 		return tool.Result{}, &tool.RPCError{Code: tool.RPCMethodNotFound, Message: "the plugin does not serve " + string(call.Method)}
 	}
-	in, err := p.acquire(ctx, &call.Route)
+	in, t, err := p.acquire(ctx, &call.Route)
 	if err != nil {
 		return tool.Result{}, err
 	}
@@ -62,7 +63,7 @@ func (p *pool) Call(ctx context.Context, call *tool.Call) (result tool.Result, e
 	if s.relist && !in.broken {
 		p.relist(ctx, in)
 	}
-	p.release(in) // before waiting for the disk
+	p.release(t, in) // before waiting for the disk
 	if limit := p.plugin.host.limits.Message; err == nil && tool.Size(len(result.JSON)) > limit {
 		err = tool.Errorf(tool.TooLarge, tool.Unknown, "the plugin's result is larger than %s (limits.message)", limit)
 	}
@@ -81,11 +82,11 @@ func (p *pool) Call(ctx context.Context, call *tool.Call) (result tool.Result, e
 func (p *pool) describe(ctx context.Context) (*manifest, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.plugin.host.limits.PluginCallTimeout)
 	defer cancel()
-	in, err := p.acquire(ctx, &tool.Route{})
+	in, t, err := p.acquire(ctx, &tool.Route{})
 	if err != nil {
 		return nil, err
 	}
-	defer p.release(in)
+	defer p.release(t, in)
 	described, err := in.describe(ctx)
 	if err != nil {
 		failure := p.plugin.refusal(err)
@@ -104,27 +105,27 @@ func (p *pool) relist(ctx context.Context, in *instance) {
 	p.changes.offer(described.catalogue())
 }
 
-// acquire returns an instance for the caller alone, which it must release.
-func (p *pool) acquire(ctx context.Context, route *tool.Route) (*instance, error) {
+// acquire returns an instance for the caller alone, which it must release with its turn.
+func (p *pool) acquire(ctx context.Context, route *tool.Route) (*instance, turn, error) {
 	if ctx.Err() != nil {
-		return nil, tool.Interrupted(ctx, tool.NotRun)
+		return nil, ordinary, tool.Interrupted(ctx, tool.NotRun)
 	}
-	if err := p.admit(ctx, route); err != nil {
-		return nil, err
+	t, err := p.admit(ctx, route)
+	if err != nil {
+		return nil, t, err
 	}
 	in, c := p.idleOrCode()
 	if in != nil {
-		return in, nil
+		return in, t, nil
 	}
-	err := c.wait(ctx)
-	if err == nil {
+	if err = c.wait(ctx); err == nil {
 		in, err = startInstance(ctx, p.plugin, c)
 	}
 	if err != nil {
-		p.release(nil)
-		return nil, p.plugin.refusal(err)
+		p.release(t, nil)
+		return nil, t, p.plugin.refusal(err)
 	}
-	return in, nil
+	return in, t, nil
 }
 
 // idleOrCode returns an idle instance, or else the code to start one from.
@@ -148,7 +149,7 @@ func (p *pool) idleOrCode() (*instance, *code) {
 }
 
 // release ends the caller's turn. The instance is nil if it never got one.
-func (p *pool) release(in *instance) {
+func (p *pool) release(t turn, in *instance) {
 	if in != nil && (in.broken || in.memory.Refusal() != nil) {
 		p.discard(in)
 		in = nil
@@ -158,9 +159,8 @@ func (p *pool) release(in *instance) {
 	if in != nil {
 		in.idleSince, p.idle = now, append(p.idle, in)
 	}
-	p.busy--
 	p.used = now
-	p.admitNext()
+	p.passOn(t)
 	closed := p.closed
 	p.mu.Unlock()
 	if closed {
