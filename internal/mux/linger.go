@@ -9,6 +9,8 @@ import (
 const (
 	// lingerFor is the longest that a reader polls its socket before it sleeps.
 	lingerFor = 300 * time.Microsecond
+	// idleYield is the longest that a yield takes when no other thread wants the core.
+	idleYield = 10 * time.Microsecond
 	// lingerCalls is the most calls under way for which it polls. More keep the threads awake anyway.
 	lingerCalls = 4
 	// mostDoubt is the most reads that it lets pass without polling.
@@ -20,6 +22,7 @@ const (
 // pay off, so a link that is quiet, or has a long way to go, polls before few of its reads.
 type lingerer struct {
 	readable func() bool // nil if the connection is not to be polled
+	yield    func()      // offers the core to other threads
 	calls    *atomic.Int32
 	turn     *atomic.Bool // one link of a node polls at a time, which leaves the other processors free
 
@@ -44,6 +47,7 @@ func (l *lingerer) wait(lastRead int) {
 	}
 }
 
+// poll reports whether it paid off.
 func (l *lingerer) poll() bool {
 	for began := time.Now(); ; {
 		runtime.Gosched() // first, for whoever the last read has woken
@@ -53,7 +57,10 @@ func (l *lingerer) poll() bool {
 		if waited := time.Since(began); waited > lingerFor {
 			return false
 		} else if waited > lingerFor/2 {
-			yieldThread() // the writer may be waiting for this very core
+			// The writer may be waiting for this very core, and then polling only holds it up.
+			if l.yield(); time.Since(began)-waited > idleYield {
+				return false
+			}
 		}
 	}
 }

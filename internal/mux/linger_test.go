@@ -4,6 +4,7 @@ import (
 	"net"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/meshlite/meshlite/internal/testkit"
 )
@@ -24,7 +25,7 @@ func pollsIn(l *lingerer, reads, size int, readable bool) (polls int) {
 }
 
 func TestPollingGoesOnOnlyWhileItPays(t *testing.T) {
-	l := &lingerer{calls: new(atomic.Int32), turn: new(atomic.Bool)}
+	l := &lingerer{yield: yieldThread, calls: new(atomic.Int32), turn: new(atomic.Bool)}
 	if polls := pollsIn(l, 1000, 100, false); polls == 0 || polls > 1000/mostDoubt+7 {
 		t.Errorf("a quiet socket was polled before %d of 1000 reads", polls)
 	}
@@ -39,6 +40,25 @@ func TestPollingGoesOnOnlyWhileItPays(t *testing.T) {
 	l.turn.Store(true)
 	if second := pollsIn(l, 10, 100, true); large+busy+second > 0 {
 		t.Errorf("polls after large reads: %d; on a busy link: %d; beside another link's: %d", large, busy, second)
+	}
+}
+
+// On a busy machine the writer may run only when the reader gives up its core.
+func TestPollingStopsWhenItKeepsTheWriterWaiting(t *testing.T) {
+	var written bool
+	var yields int
+	l := &lingerer{calls: new(atomic.Int32), turn: new(atomic.Bool), readable: func() bool { return written }}
+	l.yield = func() {
+		time.Sleep(20 * time.Microsecond)
+		written = true
+		yields++
+	}
+	for range 1000 {
+		written = false
+		l.wait(100)
+	}
+	if yields > 1000/mostDoubt+7 {
+		t.Errorf("the writer was kept waiting before %d of 1000 reads", yields)
 	}
 }
 

@@ -97,7 +97,7 @@ func newLink(e *Endpoint, socket *socket, secure *tls.Conn, dialled bool) *Link 
 	}
 	l.wire = newWire(socket, secure, int64(maxUnread), l.interrupt)
 	if socket.tcp != nil && runtime.GOMAXPROCS(0) > 1 {
-		socket.linger = lingerer{readable: readiness(socket.tcp), calls: &l.wire.calls, turn: &e.lingering}
+		socket.linger = lingerer{readable: readiness(socket.tcp), yield: yieldThread, calls: &l.wire.calls, turn: &e.lingering}
 	}
 	return l
 }
