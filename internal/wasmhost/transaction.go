@@ -115,16 +115,8 @@ func (s *session) stateCommit() error {
 	return s.commitEarly()
 }
 
-// commitEarly ends the transaction while the guest runs on. One that only read can fail only
-// because what it read is lost, so even too_large is then not the guest's to handle.
-func (s *session) commitEarly() error {
-	onlyRead := s.written == 0
-	err := s.noting(s.endTransaction(true))
-	if onlyRead {
-		s.stateErr = cmp.Or(s.stateErr, err)
-	}
-	return err
-}
+// commitEarly ends the transaction while the guest runs on.
+func (s *session) commitEarly() error { return s.noting(s.endTransaction(true)) }
 
 // endTransaction releases the lock, and waits until what the session read and kept is durable.
 func (s *session) endTransaction(keepWrites bool) error {

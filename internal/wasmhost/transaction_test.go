@@ -26,7 +26,7 @@ func (d doomed) Commit(context.Context) error {
 
 func TestACallFailsIfWhatItReadIsLost(t *testing.T) {
 	host := newHost(t, wasmhost.Options{})
-	for _, code := range []tool.Code{tool.Unavailable, tool.TooLarge} {
+	for _, code := range []tool.Code{tool.Unavailable, tool.Conflict} {
 		probe := serve(t, host, wasmhost.Spec{State: doomed{code: code}, Allow: wasmhost.Allow{State: true}})
 		for _, end := range []string{"say|x", "fail|x", "try-commit", "try-ask-user|Sure?"} {
 			t.Run(string(code)+" "+end, func(t *testing.T) {

@@ -82,7 +82,11 @@ func inherited(cause error) error {
 	if !ok || strings.HasPrefix(known.Message, lead) {
 		return cause
 	}
-	return &tool.Error{Code: known.Code, Outcome: tool.NotRun, Message: lead + known.Message, Cause: cause}
+	code := known.Code
+	if code == tool.TooLarge { // a plugin may go on after that, though what it read is lost
+		code = tool.Conflict
+	}
+	return &tool.Error{Code: code, Outcome: tool.NotRun, Message: lead + known.Message, Cause: cause}
 }
 
 // A queue holds the commits that are not durable yet, in order, and lets transactions

@@ -126,6 +126,24 @@ func TestOnlyTheCommitThatDoesNotFitFails(t *testing.T) {
 	})
 }
 
+func TestAnothersCommitThatIsTooLargeIsAConflict(t *testing.T) {
+	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, first <-chan error) {
+		var dependants []<-chan error
+		for _, writes := range [][]string{nil, {"own", "1"}} {
+			tx := begin(t, space, writes...)
+			_, _, err := tx.Get(t.Context(), "first")
+			must(t, err)
+			dependants = append(dependants, later(tx.Commit))
+		}
+		synctest.Wait()
+		disk.verdict <- tool.Errorf(tool.TooLarge, tool.NotRun, "request is too large")
+		wantFailure(t, <-first, tool.TooLarge, "too large")
+		for _, result := range dependants {
+			wantFailure(t, <-result, tool.Conflict, "state from another")
+		}
+	})
+}
+
 func TestCancelledCommitStillHappens(t *testing.T) {
 	withSlowDisk(t, func(t *testing.T, disk *slowDisk, space *state.Space, _ <-chan error) {
 		ended, cancel := context.WithCancel(t.Context())
