@@ -95,7 +95,7 @@ func newLink(e *Endpoint, socket *socket, secure *tls.Conn, dialled bool) *Link 
 		born:    time.Now(),
 		streams: map[uint32]*stream{},
 	}
-	l.wire = newWire(socket, secure, int64(maxUnread), l.interrupt)
+	l.wire = newWire(socket, secure, int64(maxUnread), l.interrupt, l.claim)
 	if socket.tcp != nil && runtime.GOMAXPROCS(0) > 1 {
 		socket.linger = lingerer{readable: readiness(socket.tcp), yield: yieldThread, calls: &l.wire.calls, turn: &e.lingering}
 	}
@@ -230,6 +230,16 @@ func (l *Link) interrupt() {
 	for _, s := range l.streams {
 		s.interrupt()
 	}
+}
+
+// claim returns a stream that it has claimed, or nil. A raw stream's reader may have a deadline at any time.
+func (l *Link) claim(id uint32) *stream {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s := l.streams[id]; s != nil && s.raw.Load() == nil && s.claimed.CompareAndSwap(false, true) {
+		return s
+	}
+	return nil
 }
 
 // adopt takes the result of opening or accepting a yamux stream.

@@ -78,7 +78,6 @@ func TestASilentPeerIsNoticedWithin15Seconds(t *testing.T) {
 	})
 }
 
-// This needs the real clock: yamux holds a mutex while a frame trickles in, which stops a fake one.
 func TestABusySlowLinkIsNotMistakenForASilentOne(t *testing.T) {
 	config, want := Config{SilenceTimeout: 2 * time.Second}, object(300_000)
 	p := newPair(t, side{Config: config}, side{Config: config, handler: func(context.Context, *tool.Call) (tool.Result, error) {

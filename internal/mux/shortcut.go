@@ -28,6 +28,10 @@ func (n *lane) readAtOnce(ctx context.Context, call uint64) (news, bool) {
 	if s.unannounced+readAhead >= window/2 { // yamux would write a window update as it read
 		return news{}, false
 	}
+	if !s.claimed.CompareAndSwap(false, true) {
+		return news{}, false
+	}
+	defer s.claimed.Store(false)
 	stop := onend.Call(ctx, n.wakeCaller)
 	_, _ = s.buffered.Peek(1) // the lane meets the same error
 	if !stop() {

@@ -37,6 +37,9 @@ type stream struct {
 	// yamux cannot free one stream, so one that is overdue ends the link.
 	due atomic.Int64
 
+	// claimed is held by a caller that reads for itself, or by the intake in the middle of a frame.
+	claimed atomic.Bool
+
 	// raw is set once the stream carries plain bytes.
 	raw atomic.Pointer[Stream]
 }

@@ -39,10 +39,10 @@ type wire struct {
 }
 
 // newWire returns a wire that calls ending before yamux closes its session.
-func newWire(socket *socket, secure net.Conn, maxUnread int64, ending func()) *wire {
+func newWire(socket *socket, secure net.Conn, maxUnread int64, ending func(), claim func(uint32) *stream) *wire {
 	out := &collector{secure: secure, socket: socket, wake: make(chan struct{}, 1), prepaying: map[uint32]bool{}}
 	out.room.L = &out.mu
-	in := &intake{from: secure, limit: maxUnread, ending: ending}
+	in := &intake{from: secure, limit: maxUnread, ending: ending, claim: claim}
 	in.room.L = &in.mu
 	w := &wire{collector: out, intake: in}
 	out.alone = func() bool { return w.calls.Load() <= 1 && in.unread.Load() == 0 }
