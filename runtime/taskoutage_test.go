@@ -2,9 +2,12 @@ package runtime_test
 
 import (
 	"context"
+	"encoding/json"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/internal/storetest"
@@ -88,4 +91,119 @@ func TestAKeyWhoseClaimSeemedToFailIsFreed(t *testing.T) {
 			t.Errorf("the key gave %q", got)
 		}
 	}
+}
+
+func newReplica(t *testing.T, name string, view kv.Shared) *runtime.Node {
+	connect := func(context.Context, kv.Config) (kv.Shared, error) { return view, nil }
+	return newNode(t, runtime.Config{Name: name, Store: store.Config{Etcd: []string{"-"}, Driver: kv.NewDriver(connect)}})
+}
+
+// A forgetfulStore fails its next reads of the keys under prefix.
+type forgetfulStore struct {
+	kv.Shared
+	prefix   string
+	failures atomic.Int32
+}
+
+func (s *forgetfulStore) Get(ctx context.Context, key string) (kv.Entry, error) {
+	if strings.HasPrefix(key, s.prefix) && s.failures.Add(-1) >= 0 {
+		return kv.Entry{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the store did not answer")
+	}
+	return s.Shared.Get(ctx, key)
+}
+
+// A lonelyStore makes every other replica seem dead.
+type lonelyStore struct{ kv.Shared }
+
+func (s lonelyStore) Get(ctx context.Context, key string) (kv.Entry, error) {
+	if strings.HasPrefix(key, kv.ReplicaPrefix) {
+		return kv.Entry{}, nil
+	}
+	return s.Shared.Get(ctx, key)
+}
+
+func TestATaskThatComesBackToItsReplicaRunsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := &storetest.Shared{Store: storetest.File(t)}
+		a := newReplica(t, "a", shared)
+		must(t, a.ConfigureFuncs("s", tool.Settings{Concurrency: 2}))
+		busy, g := addGate(t, a, "s/busy", true), addGate(t, a, "s/x", true)
+		callLater(t.Context(), a, "s/busy")
+		callLater(t.Context(), a, "s/busy")
+		synctest.Wait()
+		id := startTask(t, a, "s/x")
+		synctest.Wait()
+
+		b := newReplica(t, "b", lonelyStore{shared})
+		if synctest.Wait(); b.Status().Tasks != 1 {
+			t.Fatal("b did not take the task over")
+		}
+		must(t, b.Close())
+		synctest.Wait()
+		busy.open()
+		synctest.Wait()
+		g.open()
+		if wantTask(t, a, id, runtime.TaskCompleted); len(g.entered) != 1 {
+			t.Errorf("the tool ran %d times", len(g.entered))
+		}
+	})
+}
+
+func TestAnAnswerOrCancelWhoseWritingSeemedToFailReachesTheTool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, s := newUnsureNode(t, true)
+		addHandler(t, node, "s/ask", asksForAName)
+		id, answers := startTask(t, node, "s/ask"), map[string]json.RawMessage{}
+		for key, question := range wantTask(t, node, id, runtime.TaskInputRequired).Questions {
+			answers[key] = question.Params
+		}
+		s.timeouts.Store(1)
+		wantFailure(t, node.AnswerTask(t.Context(), id, answers), tool.Unavailable, tool.Unknown)
+		if synctest.Wait(); node.Status().Tasks != 0 {
+			t.Error("the tool still waits for an answer that is on record")
+		}
+
+		g := addGate(t, node, "s/wait", true)
+		id = startTask(t, node, "s/wait")
+		<-g.entered
+		s.timeouts.Store(1)
+		wantFailure(t, node.CancelTask(t.Context(), id), tool.Unavailable, tool.Unknown)
+		if synctest.Wait(); len(g.left) == 0 {
+			t.Error("the tool of a cancelled task still runs")
+		}
+	})
+}
+
+func TestACancelFromAnotherReplicaOutlastsAFailedRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := &storetest.Shared{Store: storetest.File(t)}
+		view := &forgetfulStore{Shared: shared, prefix: "task/record/"}
+		a, b := newReplica(t, "a", view), newReplica(t, "b", shared)
+		g := addGate(t, a, "s/wait", true)
+		id := startTask(t, a, "s/wait")
+		<-g.entered
+		view.failures.Store(1)
+		must(t, b.CancelTask(t.Context(), id))
+		if time.Sleep(time.Minute); len(g.left) == 0 {
+			t.Error("the tool of a cancelled task still runs")
+		}
+	})
+}
+
+func TestATakeoverOutlastsAFailedRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := &storetest.Shared{Store: storetest.File(t)}
+		a := newReplica(t, "a", shared)
+		g := addGate(t, a, "s/x", true)
+		id := startTask(t, a, "s/x")
+		<-g.entered
+		stopAtOnce(t, a)
+
+		view := &forgetfulStore{Shared: shared, prefix: "task/request/"}
+		view.failures.Store(1)
+		b := newReplica(t, "b", view)
+		must(t, b.ConfigureFuncs("s", tool.Settings{Retry: []string{"x"}}))
+		addHandler(t, b, "s/x", says("done"))
+		wantTask(t, b, id, runtime.TaskCompleted)
+	})
 }

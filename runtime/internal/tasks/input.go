@@ -113,9 +113,9 @@ func (k *Keeper) stop(ctx context.Context, id string) (*Record, error) {
 // tell changes an unfinished task, and has its runner look, on whichever node that is.
 func (k *Keeper) tell(ctx context.Context, id string, change func(*Record, *kv.Batch)) (*Record, error) {
 	record, err := k.update(ctx, id, func(record *Record, batch *kv.Batch) error {
-		if change(record, batch); record.Runner != k.Runner {
-			batch.Put = append(batch.Put, kv.Put{Key: signalKey(record.Runner, id)})
-		}
+		change(record, batch)
+		// This node needs the signal too, if the write seems to fail and gets through.
+		batch.Put = append(batch.Put, kv.Put{Key: signalKey(record.Runner, id)})
 		return nil
 	})
 	if errors.Is(err, errGone) {

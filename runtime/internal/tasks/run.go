@@ -26,6 +26,7 @@ type run struct {
 	rerun    bool // an earlier runner had started the tool
 	rounds   int
 	progress atomic.Pointer[string]
+	replaced atomic.Bool // the task went to another runner, and has come back as a new run
 
 	waiting map[string]chan json.RawMessage // open questions by key; guarded by keeper.mu
 }
@@ -50,7 +51,9 @@ func (k *Keeper) newRun(record *Record, bounded bool) (*run, error) {
 
 func (r *run) release() {
 	r.keeper.mu.Lock()
-	delete(r.keeper.running, r.id)
+	if r.keeper.running[r.id] == r {
+		delete(r.keeper.running, r.id)
+	}
 	r.keeper.mu.Unlock()
 	r.cancel()
 	r.keeper.workers.Done()
@@ -59,7 +62,7 @@ func (r *run) release() {
 // update changes the record, unless another runner has taken the task over.
 func (r *run) update(ctx context.Context, change func(*Record, *kv.Batch)) error {
 	_, err := r.keeper.update(ctx, r.id, func(record *Record, batch *kv.Batch) error {
-		if record.Runner != r.keeper.Runner {
+		if record.Runner != r.keeper.Runner || r.replaced.Load() {
 			return errGone
 		}
 		change(record, batch)
@@ -94,7 +97,8 @@ var errHandedBack = errors.New("the round went back to the caller")
 // round makes one round of the call. While the tool has not run, it waits for a busy source
 // as long as the task may take, and for one that is down a while.
 func (r *run) round(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	k, began := r.keeper, time.Now()
+	k := r.keeper
+	var downSince time.Time
 	r.rounds++
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
 		attempt := *call
@@ -111,7 +115,12 @@ func (r *run) round(ctx context.Context, call *tool.Call) (tool.Result, error) {
 			return result, err
 		}
 		r.notStarted(ctx)
-		passing := failure.Code == tool.Overloaded || failure.Code == tool.Unavailable && time.Since(began) < sourcePatience
+		if failure.Code != tool.Unavailable {
+			downSince = time.Time{}
+		} else if downSince.IsZero() {
+			downSince = time.Now()
+		}
+		passing := failure.Code == tool.Overloaded || failure.Code == tool.Unavailable && time.Since(downSince) < sourcePatience
 		if !passing || k.dispatch.Draining() {
 			return result, err
 		}

@@ -35,10 +35,16 @@ func (k *Keeper) takeOver() (failed error) {
 // claim makes this node the runner of a task. The change of runner fences out the old one,
 // should it only have been paused.
 func (k *Keeper) claim(id, from string) error {
+	// Read first, so that a store that is away delays the task and does not fail it.
+	stored, err := k.Store.Get(k.ctx, requestPrefix+id)
+	if err != nil {
+		return err
+	}
 	record, err := k.update(k.ctx, id, func(record *Record, batch *kv.Batch) error {
 		if record.Runner != from {
 			return errGone
 		}
+		k.replaceRun(id)
 		record.Runner, record.Status, record.Questions, record.Answers = k.Runner, Working, nil, nil
 		batch.Put = append(batch.Put, kv.Put{Key: openPrefix + id, Value: []byte(k.Runner)})
 		batch.Delete = append(batch.Delete, signalKey(from, id))
@@ -53,7 +59,7 @@ func (k *Keeper) claim(id, from string) error {
 	}
 	r.rerun = record.Started
 	go func() {
-		call, err := r.recall(record)
+		call, err := r.recall(record, stored)
 		if err == nil {
 			r.work(call)
 			return
@@ -66,19 +72,27 @@ func (k *Keeper) claim(id, from string) error {
 	return nil
 }
 
+// replaceRun ends the run that a task may still have here from before it was taken away,
+// which would otherwise pass for its runner again.
+func (k *Keeper) replaceRun(id string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if r := k.running[id]; r != nil {
+		r.replaced.Store(true)
+		r.cancel()
+		delete(k.running, id)
+	}
+}
+
 // recall returns the call of a task that was taken over, if it may be made.
-func (r *run) recall(record *Record) (*tool.Call, error) {
+func (r *run) recall(record *Record, stored kv.Entry) (*tool.Call, error) {
 	k := r.keeper
 	r.awaitTool(record.Address)
 	if r.rerun && !k.dispatch.Repeats(record.Address) {
 		return nil, tool.Errorf(tool.Crashed, tool.Unknown, "the node stopped while %s was running, and no retry pattern says that it is safe to run again", record.Address)
 	}
-	entry, err := k.Store.Get(k.ctx, requestPrefix+r.id)
-	if err != nil {
-		return nil, err
-	}
 	var req request
-	err = decode(entry, &req)
+	err := decode(stored, &req)
 	return req.call(record.Caller.caller()), err
 }
 

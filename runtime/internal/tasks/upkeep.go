@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/tool"
 )
 
 const (
@@ -47,14 +48,15 @@ func (k *Keeper) readSignals() error {
 		if err != nil {
 			return err
 		}
-		// Deleted first, so that a change made after the reading leaves a new signal.
-		if _, err := k.Store.Apply(k.ctx, kv.Batch{Delete: []string{signal.Key}}); err != nil {
-			return err
-		}
 		record, err := k.load(k.ctx, path.Base(signal.Key))
 		if err == nil {
 			k.heed(record)
-		} else if !errors.Is(err, errGone) {
+		} else if !errors.Is(err, errGone) && tool.CodeOf(err) != tool.Protocol { // or damaged
+			return err
+		}
+		// A change made after the reading has renewed the signal, which then stays.
+		heeded := kv.Batch{If: []kv.Condition{{Key: signal.Key, Version: signal.Version}}, Delete: []string{signal.Key}}
+		if _, err := k.Store.Apply(k.ctx, heeded); err != nil && tool.CodeOf(err) != tool.Conflict {
 			return err
 		}
 	}
