@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/kv"
@@ -254,11 +255,7 @@ func (s *claimsOnce) Claim(ctx context.Context, key string, value []byte) (*kv.C
 
 func TestAnyReplicaAnswersForAnyTask(t *testing.T) {
 	shared := &storetest.Shared{Store: storetest.File(t)}
-	replica := func(name string, view kv.Shared) *runtime.Node {
-		connect := func(context.Context, kv.Config) (kv.Shared, error) { return view, nil }
-		return newNode(t, runtime.Config{Name: name, Store: store.Config{Etcd: []string{"-"}, Driver: kv.NewDriver(connect)}})
-	}
-	a, b := replica("a", &claimsOnce{Shared: shared}), replica("b", shared)
+	a, b := newReplica(t, "a", &claimsOnce{Shared: shared}), newReplica(t, "b", shared)
 	addHandler(t, a, "s/ask", asksForAName)
 	addHandler(t, b, "s/wait", says("b must not run this"))
 	g := addGate(t, a, "s/wait", true)
@@ -423,4 +420,44 @@ func TestATaskIsOneCallInTheJournal(t *testing.T) {
 	if err != nil || len(calls) != 1 || calls[0].Attempts != 1 {
 		t.Errorf("the journal has %+v, %v", calls, err)
 	}
+}
+
+func TestAKeyLastsAsLongAsItsTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := newNode(t, runtime.Config{Limits: tool.Limits{Retention: time.Minute}})
+		g, key := addGate(t, node, "s/x", true), runtime.WithIdempotencyKey("k")
+		id := startTask(t, node, "s/x", key)
+		if time.Sleep(3 * time.Minute); startTask(t, node, "s/x", key) != id {
+			t.Error("the key of a running task made another")
+		}
+		g.open()
+		if time.Sleep(50 * time.Second); startTask(t, node, "s/x", key) != id {
+			t.Error("the key of a task that is still kept made another")
+		}
+		if time.Sleep(11 * time.Second); startTask(t, node, "s/x", key) == id {
+			t.Error("the key gave a task that has expired")
+		}
+	})
+}
+
+func TestATaskThatWaitedLongStillWaitsForASourceThatIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node, began := newNode(t, runtime.Config{}), time.Now()
+		addHandler(t, node, "s/x", func(context.Context, *tool.Call) (tool.Result, error) {
+			switch age := time.Since(began); {
+			case age < time.Minute:
+				return tool.Result{}, tool.Errorf(tool.Overloaded, tool.NotRun, "busy")
+			case age < time.Minute+20*time.Second:
+				return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "down")
+			}
+			return tool.Text("done"), nil
+		})
+		addHandler(t, node, "s/dead", func(context.Context, *tool.Call) (tool.Result, error) {
+			return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "down")
+		})
+		id, dead := startTask(t, node, "s/x"), startTask(t, node, "s/dead")
+		time.Sleep(90 * time.Second)
+		wantTask(t, node, id, runtime.TaskCompleted)
+		wantFailure(t, wantTask(t, node, dead, runtime.TaskFailed).Error, tool.Unavailable, tool.NotRun)
+	})
 }

@@ -6,10 +6,12 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/kv"
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -44,10 +46,13 @@ func (k *Keeper) once(ctx context.Context, call *tool.Call, serve tool.Handler) 
 	defer unlock()
 	for {
 		record, err := k.loadKey(ctx, id)
-		switch {
+		if err != nil {
+			return tool.Result{}, err
+		}
+		switch free, err := k.isFree(ctx, record); {
 		case err != nil:
 			return tool.Result{}, err
-		case !time.Now().Before(record.Expires) || k.isUnrun(record):
+		case free:
 			record = &keyRecord{Request: request, Runner: k.Runner, Claim: rand.Text(), id: id, version: record.version}
 			deadline, _ := ctx.Deadline()
 			if err := k.saveKey(ctx, record, deadline); err == nil {
@@ -69,6 +74,20 @@ func (k *Keeper) once(ctx context.Context, call *tool.Call, serve tool.Handler) 
 		}
 	}
 }
+
+// isFree reports whether a key may start a call. One that made a task lasts as long as that does.
+func (k *Keeper) isFree(ctx context.Context, record *keyRecord) (bool, error) {
+	if free := !time.Now().Before(record.Expires) || k.isUnrun(record); free || !record.madeTask() {
+		return free, nil
+	}
+	task, err := k.load(ctx, rawjson.GetString(record.Result, "taskId"))
+	if errors.Is(err, errGone) {
+		return true, nil
+	}
+	return err == nil && task.expired(), err
+}
+
+func (r *keyRecord) madeTask() bool { return r.Type == tool.Task && r.err() == nil }
 
 // requestDigest is the same for arguments that differ only in spacing and key order,
 // since a client that retries may encode them anew.
@@ -160,7 +179,11 @@ func (k *Keeper) endKey(ctx context.Context, record *keyRecord) error {
 	if record.Failure != nil && record.Failure.Outcome == tool.NotRun || record.err() == nil && record.Type == tool.InputRequired {
 		return k.freeKey(ctx, record)
 	}
-	return k.saveKey(ctx, record, time.Now())
+	end := time.Now()
+	if record.madeTask() {
+		end = end.Add(k.Limits.TaskTimeout)
+	}
+	return k.saveKey(ctx, record, end)
 }
 
 func (k *Keeper) freeKey(ctx context.Context, record *keyRecord) error {

@@ -57,8 +57,7 @@ func (k *Keeper) Find(ctx context.Context, caller *tool.Caller, id string) (*Rec
 func (k *Keeper) shows(caller *tool.Caller, record *Record) bool {
 	owner := record.Caller.caller()
 	mine := caller.Identity == tool.Program || caller.Owner() == owner.Owner()
-	expired := time.Now().After(record.Expires) && (record.Finished() || record.Elsewhere != nil)
-	return mine && !expired && k.dispatch.Allows(caller, record.Address)
+	return mine && !record.expired() && k.dispatch.Allows(caller, record.Address)
 }
 
 // List returns the tasks that caller may see, the newest first.

@@ -16,7 +16,7 @@ const (
 	requestPrefix = "task/request/"
 	resultPrefix  = "task/result/"
 	openPrefix    = "task/open/"   // unfinished tasks; the value is the runner
-	signalPrefix  = "task/signal/" // then the runner: another node changed the record
+	signalPrefix  = "task/signal/" // then the runner: a caller changed the record
 	taskExpiry    = "task/expiry/"
 )
 
@@ -146,6 +146,10 @@ func (r request) call(caller tool.Caller) *tool.Call {
 
 // Finished reports whether the task's status is final.
 func (r *Record) Finished() bool { return r.Status != Working && r.Status != InputRequired }
+
+func (r *Record) expired() bool {
+	return time.Now().After(r.Expires) && (r.Finished() || r.Elsewhere != nil)
+}
 
 // errGone means that a task's record is absent, or no longer as its writer needs it.
 var errGone = errors.New("the task is gone")
