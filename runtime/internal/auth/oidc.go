@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
@@ -23,6 +24,9 @@ const (
 	issuerTimeout = 10 * time.Second
 	issuerRetry   = time.Second
 	issuerBody    = 1 << 20
+
+	// keysUnread begins the library's error when it cannot fetch the keys. It wraps no cause.
+	keysUnread = "failed to verify signature: fetching keys"
 )
 
 // An Issuer is an OpenID Connect provider whose JWTs are accepted.
@@ -46,6 +50,7 @@ type verifier struct {
 	Issuer
 	client *http.Client
 	lease  *lease
+	proven atomic.Bool // its keys have verified a token
 
 	mu      sync.Mutex
 	keys    *oidc.IDTokenVerifier
@@ -95,8 +100,13 @@ func (v *verifier) verify(ctx context.Context, jwt string) (Principal, error) {
 		return Principal{}, err
 	}
 	token, err := keys.Verify(ctx, jwt)
-	if err != nil {
+	switch proven := v.proven.Load(); {
+	case err != nil && !proven && strings.HasPrefix(err.Error(), keysUnread):
+		return Principal{}, tool.Errorf(tool.Unavailable, tool.NotRun, "cannot reach the issuer %s: %.300s", v.URL, err)
+	case err != nil:
 		return Principal{}, fmt.Errorf("the token is not valid: %.300s", err.Error())
+	case !proven:
+		v.proven.Store(true)
 	}
 	var claims map[string]json.RawMessage
 	if token.Claims(&claims) != nil || token.Subject == "" {

@@ -27,6 +27,7 @@ type provider struct {
 	url      string
 	key      *rsa.PrivateKey
 	down     atomic.Bool
+	keysDown atomic.Bool
 	requests atomic.Int64
 }
 
@@ -43,7 +44,7 @@ func newProvider(t *testing.T) *provider {
 	p := &provider{key: newKey(t)}
 	issuer := &oidctest.Server{PublicKeys: []oidctest.PublicKey{{PublicKey: p.key.Public(), KeyID: "k", Algorithm: oidc.RS256}}}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if p.requests.Add(1); p.down.Load() {
+		if p.requests.Add(1); p.down.Load() || p.keysDown.Load() && r.URL.Path == "/keys" {
 			http.Error(w, "down", http.StatusBadGateway)
 			return
 		}
@@ -132,4 +133,14 @@ func TestIssuerOutage(t *testing.T) {
 		t.Errorf("200 bad tokens made %d requests to the issuer", asked)
 	}
 	wantStatus(t, "a good JWT after those", g, withToken(jwt), 200)
+}
+
+func TestIssuerThatCannotGiveItsKeys(t *testing.T) {
+	p := newProvider(t)
+	p.keysDown.Store(true)
+	g := newGate(t, Config{Issuer: &Issuer{URL: p.url, Audience: resource}})
+	jwt := p.sign(p.key, nil)
+	wantStatus(t, "a JWT while the keys cannot be read", g, withToken(jwt), 503)
+	p.keysDown.Store(false)
+	testkit.Eventually(t, "JWTs are accepted", func() bool { return status(g, withToken(jwt)) == 200 })
 }
