@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/kv"
@@ -50,6 +51,9 @@ type Node struct {
 	front    frontPart
 	mesh     meshPart
 	state    *state.Spaces
+
+	reloads  atomic.Uint64 // numbers the calls of Reload
+	reloaded uint64        // the latest that took effect; guarded by sources.reloading
 
 	// ctx ends when the node has drained and its links and sources have closed.
 	ctx        context.Context

@@ -52,10 +52,15 @@ func (n *Node) Reload(ctx context.Context, cfg Config) (Changes, error) {
 		return Changes{}, fmt.Errorf("configuration: %w", err)
 	}
 	changes := Changes{NeedRestart: needRestart(n.cfg, cfg)}
-	done := make(chan error, 1)
+	number, done := n.reloads.Add(1), make(chan error, 1)
 	go func() {
 		n.sources.reloading.Lock()
 		defer n.sources.reloading.Unlock()
+		if number < n.reloaded { // a later one got ahead, and must not be undone
+			done <- nil
+			return
+		}
+		n.reloaded = number
 		done <- n.reload(cfg, &changes)
 	}()
 	select {

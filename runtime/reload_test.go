@@ -1,11 +1,13 @@
 package runtime_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
@@ -71,4 +73,21 @@ func TestReloadSeesAConfigurationThatWasEditedInPlace(t *testing.T) {
 	if changes, err := node.Reload(t.Context(), cfg); err != nil || fmt.Sprint(changes) != "{[new] [] [old] []}" {
 		t.Errorf("got %v, %v", changes, err)
 	}
+}
+
+func TestAReloadThatWasNotAwaitedDoesNotUndoALaterOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := newNode(t, runtime.Config{})
+		addHandler(t, node, "s/x", says("hi"))
+		unwaited, cancel := context.WithCancel(t.Context())
+		cancel()
+		for range 20 {
+			_, _ = node.Reload(unwaited, runtime.Config{})
+			_, err := node.Reload(t.Context(), runtime.Config{Access: []runtime.Rule{{Who: []string{"*"}, Deny: []string{"**"}}}})
+			must(t, err)
+			synctest.Wait()
+			_, err = node.Call(t.Context(), "s/x", nil, runtime.As(tool.Local))
+			wantFailure(t, err, tool.NotFound, tool.NotRun)
+		}
+	})
 }
