@@ -32,8 +32,8 @@ func (p *Peer) onGreeting(l *Link, a arrival, fields *fieldSet) error {
 	}
 	if epoch != p.farEpoch {
 		p.lose(errors.New("the other node has restarted"))
-		// Any call that it has made so far may have run here before this Peer existed.
-		p.farEpoch, p.ledger.mark = epoch, fields.number(tagNumber)
+		p.ledger.changeEpoch(p.farEpoch, epoch, fields.number(tagNumber))
+		p.farEpoch = epoch
 	}
 	if err := p.ledger.keepOnly(a.body, fields.number(tagNumber)); err != nil {
 		return err

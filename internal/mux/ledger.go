@@ -21,11 +21,32 @@ type ledger struct {
 	// acknowledged do not raise it, as they are never sent again.
 	mark uint64
 
+	// past has the marks of the latest other epochs, oldest first. A link that is attached
+	// late can bring one of them back, with a greeting that is older than its calls.
+	past []epochMark
+
 	running   int
 	kept      int
 	keptBytes int64
 
 	spare sync.Pool // of *served
+}
+
+type epochMark struct{ epoch, mark uint64 }
+
+// maxPast is far more restarts of a neighbour than fit in the time of one handshake.
+const maxPast = 64
+
+// changeEpoch sets the mark of an empty ledger for a caller that has made issued calls.
+func (g *ledger) changeEpoch(from, to, issued uint64) {
+	g.past = append(g.past, epochMark{from, g.mark})
+	g.mark = issued // any of them may have run here before this ledger existed
+	if i := slices.IndexFunc(g.past, func(e epochMark) bool { return e.epoch == to }); i >= 0 {
+		g.mark = max(issued, g.past[i].mark)
+		g.past = slices.Delete(g.past, i, i+1)
+	} else if len(g.past) > maxPast {
+		g.past = slices.Delete(g.past, 0, 1)
+	}
 }
 
 func (g *ledger) newEntry() *served {

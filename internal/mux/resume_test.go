@@ -237,18 +237,45 @@ type unclosed struct{ net.Conn }
 
 func (unclosed) Close() error { return nil }
 
-func TestAGreetingThatComesLateDoesNotRunACallAgain(t *testing.T) {
-	g := newGate()
-	p := unlinkedPair(t, side{}, side{handler: g.handle})
+// lateLink returns a link on which a has greeted, and that b has yet to attach.
+func lateLink(t *testing.T, p *pair) *Link {
 	near, far := tcpPair(t)
-	defer near.Close()
+	t.Cleanup(func() { near.Close() })
 	early, late, err := p.handshake(unclosed{near}, far)
 	must(0, err)(t)
 	const tlsOverhead = 22
 	opened := early.Stats().Sent + 2*(yamuxHeaderSize+tlsOverhead)
 	must(0, p.a.Attach(early))(t)
 	testkit.Eventually(t, "a greeting to follow the two streams", func() bool { return early.Stats().Sent > opened })
+	return late
+}
 
+func TestGreetingsOfTwoEpochsThatComeLateDoNotRunACallAgain(t *testing.T) {
+	g := newGate()
+	p := unlinkedPair(t, side{}, side{handler: g.handle})
+	beforeRestart := lateLink(t, p)
+	p.a.start(t, "b")
+	afterRestart := lateLink(t, p)
+
+	must(0, p.linkOver(tcpPair(t)))(t)
+	ended := begin(t.Context(), p.a.Peer, request("{}"))
+	receive(t, g.entered)
+	for _, late := range []*Link{beforeRestart, afterRestart} {
+		must(0, p.b.Attach(late))(t)
+		receive(t, late.ready)
+	}
+
+	close(g.open)
+	must(0, p.linkOver(tcpPair(t)))(t)
+	got := receive(t, ended)
+	g.wantRuns(t, 1)
+	got.wantFailure(t, tool.Unavailable, tool.Unknown, "no longer kept")
+}
+
+func TestAGreetingThatComesLateDoesNotRunACallAgain(t *testing.T) {
+	g := newGate()
+	p := unlinkedPair(t, side{}, side{handler: g.handle})
+	late := lateLink(t, p)
 	must(0, p.linkOver(tcpPair(t)))(t)
 	ended := begin(t.Context(), p.a.Peer, request("{}"))
 	receive(t, g.entered)
