@@ -292,6 +292,14 @@ func TestQuestions(t *testing.T) {
 	p.settled()
 }
 
+func TestAnEmptyAnswerIsAnError(t *testing.T) {
+	p := unlinkedPair(t, side{}, side{handler: askCaller})
+	p.linkOverTCP()
+	c := request("{}")
+	listen(c, func(context.Context, json.RawMessage) (json.RawMessage, error) { return nil, nil })
+	call(t.Context(), p.a.Peer, c).wantFailure(t, tool.Protocol, tool.Unknown, "empty answer")
+}
+
 func TestAQuestionIsWithdrawn(t *testing.T) {
 	asked, withdrawn := make(chan struct{}), make(chan struct{})
 	p := serving(t, func(ctx context.Context, call *tool.Call) (tool.Result, error) {

@@ -51,6 +51,9 @@ func (c *served) Ask(ctx context.Context, method tool.Method, params json.RawMes
 	select {
 	case answer := <-q.answer:
 		result, err := parseReply(answer)
+		if err == nil && len(result.JSON) == 0 {
+			err = tool.Errorf(tool.Protocol, tool.Unknown, "%s gave an empty answer", c.peer.about.Name)
+		}
 		return result.JSON, err
 	case <-ctx.Done():
 		return nil, tool.Interrupted(ctx, tool.Unknown)
