@@ -81,8 +81,8 @@ func (n *Node) startTasks() error {
 	if !n.cfg.Transient {
 		n.tasks.Start()
 	}
-	n.onClose(func(context.Context) error {
-		n.tasks.Close()
+	n.onClose(func(ctx context.Context) error {
+		n.tasks.Close(ctx)
 		return nil
 	})
 	return nil

@@ -461,3 +461,28 @@ func TestATaskThatWaitedLongStillWaitsForASourceThatIsDown(t *testing.T) {
 		wantFailure(t, wantTask(t, node, dead, runtime.TaskFailed).Error, tool.Unavailable, tool.NotRun)
 	})
 }
+
+func TestClosingLeavesBehindATaskThatIgnoresItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stuck := make(chan struct{})
+		defer close(stuck)
+		sticks := func(next tool.Handler) tool.Handler {
+			return func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+				<-stuck
+				return next(ctx, call)
+			}
+		}
+		node := newNode(t, runtime.Config{Middleware: []tool.Middleware{sticks}})
+		addHandler(t, node, "s/x", says("late"))
+		startTask(t, node, "s/x")
+		synctest.Wait()
+		closed := make(chan error, 1)
+		go func() { closed <- node.Close() }()
+		select {
+		case err := <-closed:
+			must(t, err)
+		case <-time.After(time.Hour):
+			t.Error("Close waits for the task")
+		}
+	})
+}

@@ -59,12 +59,21 @@ func New(cfg Config) *Keeper {
 // Attach gives the keeper the dispatcher through which tasks do their work.
 func (k *Keeper) Attach(d *dispatch.Dispatcher) { k.dispatch = d }
 
-// Close stops the work of tasks and waits for it. Their records stay for the next runner.
-func (k *Keeper) Close() {
+// Close stops the work of tasks, and waits for it until ctx ends. Their records stay for the next runner.
+func (k *Keeper) Close(ctx context.Context) {
 	k.mu.Lock()
 	k.cancel()
 	k.mu.Unlock()
-	k.workers.Wait()
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		k.workers.Wait()
+	}()
+	select {
+	case <-stopped:
+	case <-ctx.Done():
+		k.Log.Warn("tasks that did not stop were left behind", "tasks", k.Running())
+	}
 }
 
 // Running returns the number of unfinished tasks that this node works on.
