@@ -23,6 +23,7 @@ type asker struct {
 type asked struct {
 	cancel context.CancelFunc
 	answer *frame
+	charge int // for the answer
 }
 
 func newAsker(p *Peer, call *tool.Call, number uint64) *asker {
@@ -57,10 +58,15 @@ func (k *asker) ask(ctx context.Context, event uint64, method tool.Method, a arr
 		answer := encode(k.call.Ask(ctx, method, params))
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if ctx.Err() == nil {
-			question.answer = &answer
-			p.post(answer)
+		if ctx.Err() != nil {
+			return
 		}
+		var refusal *tool.Error
+		if question.charge, refusal = p.account.admit(kindAnswer, answer.size()); refusal != nil {
+			answer = encode(nil, refusal)
+		}
+		question.answer = &answer
+		p.post(answer)
 	})
 }
 
@@ -74,9 +80,15 @@ func (k *asker) withdraw(event uint64) {
 	k.peer.mu.Lock()
 	defer k.peer.mu.Unlock()
 	if question := k.open[event]; question != nil {
-		question.cancel()
-		delete(k.open, event)
+		k.forget(event, question)
 	}
+}
+
+// forget is called with Peer.mu held.
+func (k *asker) forget(event uint64, question *asked) {
+	question.cancel()
+	k.peer.account.release(question.charge)
+	delete(k.open, event)
 }
 
 // repeatAnswers is called with Peer.mu held, when the call is resumed.
@@ -97,8 +109,8 @@ func (k *asker) stop() {
 		return
 	}
 	k.peer.mu.Lock()
-	for _, question := range k.open {
-		question.cancel()
+	for event, question := range k.open {
+		k.forget(event, question)
 	}
 	k.peer.mu.Unlock()
 	k.asking.Wait()

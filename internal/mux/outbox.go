@@ -19,6 +19,7 @@ type outbox struct {
 
 	mu     sync.Mutex
 	frames []frame
+	large  int64 // bytes of the frames that are not small
 	acks   []byte
 	acked  int // what the replies in acks cost the other side
 	timer  *time.Timer
@@ -29,11 +30,13 @@ func (l *Link) post(f frame) {
 	o := &l.outbox
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.frames) > 4*l.config.Limits.LinkCalls+1024 {
+	if len(o.frames) > 4*l.config.Limits.LinkCalls+1024 || o.large > l.peer.account.share {
 		l.end(errors.New("the other node does not read its control stream"))
 		return
 	}
-	o.frames = append(o.frames, f)
+	if o.frames = append(o.frames, f); f.size() > smallFrame {
+		o.large += int64(f.size())
+	}
 	o.signal()
 }
 
@@ -69,7 +72,7 @@ func (o *outbox) take() []frame {
 		frames = append(frames, frame{kind: kindAck, body: o.acks})
 		o.acks = make([]byte, 0, min(len(o.acks), smallFrame))
 	}
-	o.frames, o.acked = nil, 0
+	o.frames, o.large, o.acked = nil, 0, 0
 	return frames
 }
 

@@ -172,6 +172,43 @@ func TestEventsForASlowCallerAreBoundedAndNeverWait(t *testing.T) {
 	}
 }
 
+// questioned has a call take so many questions from a node that never reads its control stream. Each gets a large answer.
+func questioned(t *testing.T, count uint64, withdraw bool) (*Link, *asker) {
+	p := unlinkedPair(t, side{Config: Config{Limits: tool.Limits{Message: 2 * window, Buffered: 16 * window}}}, side{})
+	p.linkOverTCP()
+	p.net.Stall(true)
+	l, c, answer := p.a.Link(), request("{}"), json.RawMessage(object(window))
+	listen(c, func(context.Context, json.RawMessage) (json.RawMessage, error) { return answer, nil })
+	k := newAsker(p.a.Peer, c, 1)
+	t.Cleanup(k.stop)
+	for event := range count {
+		k.ask(t.Context(), event, tool.Elicit, arrival{}, l.sendLimit)
+		k.asking.Wait()
+		if withdraw {
+			k.withdraw(event)
+		}
+	}
+	return l, k
+}
+
+func TestAnswersThatAreNeverWithdrawnAreBounded(t *testing.T) {
+	l, k := questioned(t, 32, false)
+	var held int64
+	for _, question := range k.open {
+		held += int64(len(question.answer.body))
+	}
+	if share := k.peer.account.share; held > share || l.Err() != nil {
+		t.Errorf("%d bytes are held of a share of %d, and the link's end is %v", held, share, l.Err())
+	}
+	_, err := parseReply(arrival{frame: *k.open[31].answer})
+	ending{err: err}.wantFailure(t, tool.Overloaded, tool.Unknown, "limits.buffered")
+}
+
+func TestAnswersThatAreNeverReadAreBounded(t *testing.T) {
+	l, _ := questioned(t, 32, true)
+	wantError(t, l.Err(), "does not read its control stream")
+}
+
 func TestUnreadBytesAreBoundedForTheWholeLink(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		g := newGate()
