@@ -134,21 +134,23 @@ func (t *table) lookup(name string) choice {
 
 // settle chooses again wherever something has changed, and reports each new choice.
 func (t *table) settle(report func(name string, now choice)) {
-	for name := range t.dirty {
-		e := t.nodes[name]
-		if e == nil {
-			continue
+	for len(t.dirty) > 0 { // one name's departure can free another
+		for name := range t.dirty {
+			delete(t.dirty, name)
+			e := t.nodes[name]
+			if e == nil {
+				continue
+			}
+			old := e.chosen
+			if e.chosen = t.choose(name, e); e.chosen != old {
+				report(name, e.chosen)
+			}
+			if old.route != nil && e.chosen.route == nil && e.introducer != nil {
+				t.depart(e.introducer, name)
+			}
+			t.prune(name)
 		}
-		old := e.chosen
-		if e.chosen = t.choose(name, e); e.chosen != old {
-			report(name, e.chosen)
-		}
-		if old.route != nil && e.chosen.route == nil && e.introducer != nil {
-			t.depart(e.introducer, name)
-		}
-		t.prune(name)
 	}
-	clear(t.dirty)
 }
 
 func (t *table) choose(name string, e *entry) choice {
@@ -231,6 +233,9 @@ func (t *table) rival(name string) *feed {
 
 // depart keeps a name bound after its node has gone, so that no other can step in.
 func (t *table) depart(f *feed, name string) {
+	if i := slices.Index(f.departed, name); i >= 0 {
+		f.departed = slices.Delete(f.departed, i, i+1)
+	}
 	if f.departed = append(f.departed, name); len(f.departed) <= maxDeparted {
 		return
 	}

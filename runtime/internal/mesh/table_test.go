@@ -121,6 +121,35 @@ func TestDepartedNamesAreBounded(t *testing.T) {
 	}
 }
 
+// passBy has a node come and go behind bob.
+func (a aliceTable) passBy(name string) {
+	a.set(a.feeds["bob"], name, &route{path: []hop{{identity: identity{name, dave.Key}}, {identity: bob.identity}}})
+	a.expect(name, name+" bob")
+	a.set(a.feeds["bob"], name, nil)
+	a.expect(name, "")
+}
+
+func TestANameStaysBoundHoweverOftenItsNodeLeaves(t *testing.T) {
+	a := tableWith(t, bob, carol)
+	for range maxDeparted + 1 {
+		a.passBy("dave")
+	}
+	a.hear(mallory.posing("dave"), carol)
+	a.expect("dave", "")
+}
+
+func TestANameThatIsCrowdedOutGoesToTheNodeThatWaitsForIt(t *testing.T) {
+	a := tableWith(t, bob, carol)
+	for i := range maxDeparted + 64 {
+		a.passBy(fmt.Sprint("ghost", i))
+		if name := fmt.Sprint("ghost", i); i < 64 {
+			a.hear(mallory.posing(name), carol)
+		} else if name = fmt.Sprint("ghost", i-maxDeparted); i >= maxDeparted && a.lookup(name).route == nil {
+			t.Fatalf("%s is free, but has no route", name)
+		}
+	}
+}
+
 func TestNoRouteCrossesOrAvoidsAPrivateLink(t *testing.T) {
 	a := tableWith(t, bob)
 	a.setLive(a.addFeed(carol.identity, true), true)
