@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -15,22 +16,28 @@ import (
 type configuredSource struct {
 	server *Server
 	plugin *Plugin
+	text   string // as JSON, since the program may edit its maps and slices in place
 	build  func() dispatch.Local
 }
 
 func (n *Node) configuredSources(cfg Config) map[string]configuredSource {
 	sources := map[string]configuredSource{}
 	for name, server := range cfg.Servers {
-		sources[name] = configuredSource{server: &server, build: func() dispatch.Local { return n.newServer(name, server) }}
+		sources[name] = configuredSource{server: &server, text: settingsText(server), build: func() dispatch.Local { return n.newServer(name, server) }}
 	}
 	for name, plugin := range cfg.Plugins {
-		sources[name] = configuredSource{plugin: &plugin, build: func() dispatch.Local { return n.newPlugin(name, plugin) }}
+		sources[name] = configuredSource{plugin: &plugin, text: settingsText(plugin), build: func() dispatch.Local { return n.newPlugin(name, plugin) }}
 	}
 	return sources
 }
 
+func settingsText(source any) string {
+	text, _ := json.Marshal(source) // strings and numbers always encode
+	return string(text)
+}
+
 func (s configuredSource) same(other configuredSource) bool {
-	return reflect.DeepEqual(s.server, other.server) && reflect.DeepEqual(s.plugin, other.plugin)
+	return s.text == other.text && reflect.DeepEqual(s.server, other.server) && reflect.DeepEqual(s.plugin, other.plugin)
 }
 
 // Changes are what a reload did, by source name.

@@ -91,3 +91,15 @@ func TestAReloadThatWasNotAwaitedDoesNotUndoALaterOne(t *testing.T) {
 		}
 	})
 }
+
+func TestReloadSeesASourceThatWasEditedInPlace(t *testing.T) {
+	off := runtime.Server{Command: "unused", Env: map[string]string{"KEY": "old"}, Settings: tool.Settings{Disabled: true}}
+	cfg := runtime.Config{Servers: map[string]runtime.Server{"s": off}}
+	node := newNode(t, cfg)
+	off.Env["KEY"] = "new"
+	for _, want := range []string{"[s]", "[]"} {
+		if changes, err := node.Reload(t.Context(), cfg); err != nil || fmt.Sprint(changes.Changed) != want {
+			t.Errorf("got %v, %v; want the changed sources %s", changes, err, want)
+		}
+	}
+}
