@@ -35,8 +35,17 @@ func (m *Mesh) checkOnward(call *tool.Call, sender string, next *neighbour, path
 	return nil
 }
 
-// callWhenLive holds a call until its node has a live route, by whichever neighbour.
-func (m *Mesh) callWhenLive(ctx context.Context, call *tool.Call) (tool.Result, error) {
+// whenLive returns the handler of a route that is not live. It needs m.mu.
+func (m *Mesh) whenLive(in *installed) tool.Handler {
+	trusted, private := in.trusted, in.from.private
+	return func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+		return m.callWhenLive(ctx, call, trusted, private)
+	}
+}
+
+// callWhenLive holds a call until its node has a live route, by whichever neighbour. A call that was
+// made for a trusted or a private route may hold secrets, so on any other the dispatcher must judge it again.
+func (m *Mesh) callWhenLive(ctx context.Context, call *tool.Call, trusted, private bool) (tool.Result, error) {
 	name := call.Route.Node
 	waiting, cancel := context.WithTimeout(ctx, m.cfg.ResumeWindow)
 	defer cancel()
@@ -49,6 +58,10 @@ func (m *Mesh) callWhenLive(ctx context.Context, call *tool.Call) (tool.Result, 
 			failure = tool.Errorf(tool.Unavailable, tool.NotRun, "%s has left the mesh", name)
 		case in.gone != nil:
 			failure = tool.Errorf(tool.Unavailable, tool.NotRun, "%s", message(in.gone.lost))
+		case in.live && trusted && !in.trusted:
+			failure = tool.Errorf(tool.Unavailable, tool.NotRun, "the route to %s is no longer trusted", name)
+		case in.live && private && !in.from.private:
+			failure = tool.Errorf(tool.Unavailable, tool.NotRun, "the route to %s is no longer private", name)
 		case in.live:
 			send = m.along(in.choice)
 		default:
@@ -70,8 +83,12 @@ func (m *Mesh) callWhenLive(ctx context.Context, call *tool.Call) (tool.Result, 
 
 // outage says why a route is not live. It needs m.mu.
 func (m *Mesh) outage(c choice) string {
-	if n := m.neighbours[c.from.Name]; !n.live {
+	switch n := m.neighbours[c.from.Name]; {
+	case n.live:
+		return "a link between " + n.Name + " and " + c.origin().Name + " is down"
+	case n.lastErr == nil: // one link replaced another
+		return n.Name + " is linked again, but has announced nothing yet"
+	default:
 		return "the link to " + n.Name + " is down: " + message(n.lastErr)
 	}
-	return "a link between " + c.from.Name + " and " + c.origin().Name + " is down"
 }

@@ -62,7 +62,7 @@ func (m *Mesh) remote(node, source string, in *installed) dispatch.Remote {
 		r.Handler = m.along(in.choice)
 		return r
 	}
-	r.Ready, r.Handler = false, m.callWhenLive
+	r.Ready, r.Handler = false, m.whenLive(in)
 	if in.gone != nil {
 		r.Gone = in.gone.lost
 	}

@@ -211,8 +211,8 @@ func (n *neighbour) learn(routes map[string]*route) {
 	if !n.live {
 		m.cfg.Log.Info("linked to a peer", "peer", n.Name)
 		m.table.setLive(n.feed, true)
-		m.unbury(n)
 		n.lost = nil
+		defer m.unbury(n) // after install, or a call could find neither a tombstone nor a route
 	}
 	m.install()
 }
