@@ -25,6 +25,16 @@ func (r *Refusal) Error() string {
 	return fmt.Sprintf("the message is larger than %s (limits.message)", r.limit)
 }
 
+// charge is what a message of that size takes of a budget. Small ones, which a reader's
+// buffer or a writer's queue bounds well enough, are spared: a spent budget must still let
+// through the replies and cancellations that free it, and the error about it.
+func charge(size int) int {
+	if size < 4<<10 {
+		return 0
+	}
+	return size
+}
+
 // chunkSize bounds one allocation of a message that is still arriving.
 const chunkSize = 256 << 10
 
@@ -45,7 +55,7 @@ func (c *collector) add(piece []byte) {
 	case c.refused != "":
 	case c.size+len(piece) > int(c.limit):
 		c.refuse(tool.TooLarge)
-	case !c.budget.Take(len(piece)):
+	case !c.budget.Take(charge(c.size+len(piece)) - charge(c.size)):
 		c.refuse(tool.Overloaded)
 	default:
 		c.keep(piece)
@@ -73,7 +83,7 @@ func (c *collector) refuse(code tool.Code) {
 }
 
 func (c *collector) drop() {
-	c.budget.Release(c.size)
+	c.budget.Release(charge(c.size))
 	clear(c.chunks)
 	c.chunks, c.size = c.chunks[:0], 0
 }

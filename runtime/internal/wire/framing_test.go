@@ -181,3 +181,16 @@ func TestLineWriterKnowsWhatWasNeverSent(t *testing.T) {
 		t.Error("a line that was never read counts as seen")
 	}
 }
+
+// Replies and cancellations are what frees a budget.
+func TestSmallMessagesAreReadWhenTheBudgetIsSpent(t *testing.T) {
+	const reply = `{"id":1,"result":{}}`
+	budget := quota.NewBudget(tool.KiB)
+	budget.Take(int(tool.KiB))
+	line, lineErr := NewLineReader(strings.NewReader(reply), tool.MiB, budget).Next()
+	event, eventErr := NewEventReader(strings.NewReader("data: "+reply), tool.MiB, budget).Next()
+	body, bodyErr := ReadBody(strings.NewReader(reply), tool.MiB, budget)
+	if got := string(slices.Concat(line, event.Data, body)); got != reply+reply+reply || budget.Used() != tool.KiB {
+		t.Errorf("got %q and %v, holding %s", got, errors.Join(lineErr, eventErr, bodyErr), budget.Used())
+	}
+}

@@ -91,22 +91,13 @@ func (w *LineWriter) enqueue(message []byte) (line *Line, room <-chan struct{}, 
 			w.room = make(chan struct{})
 		}
 		return nil, w.room, nil
-	case !w.budget.Take(charge(message)):
+	case !w.budget.Take(charge(len(message))):
 		return nil, nil, &Refusal{Code: tool.Overloaded}
 	}
 	line = &Line{message: message, offset: neverSent}
 	w.queue, w.queued = append(w.queue, line), w.queued+len(message)
 	w.signal()
 	return line, nil, nil
-}
-
-// charge spares small messages, which queueSize bounds well enough, so that the error
-// about a spent budget can itself be sent.
-func charge(message []byte) int {
-	if len(message) < 4<<10 {
-		return 0
-	}
-	return len(message)
 }
 
 func (w *LineWriter) signal() {
@@ -121,7 +112,7 @@ func (w *LineWriter) Withdraw(line *Line) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if i := slices.Index(w.queue, line); i >= 0 {
-		w.budget.Release(charge(line.message))
+		w.budget.Release(charge(len(line.message)))
 		w.dequeue(i, i+1)
 	}
 	return line.offset >= w.sent
@@ -190,7 +181,7 @@ func (w *LineWriter) next(batch []byte) (_, large []byte, closed bool) {
 		}
 		if fits {
 			batch = append(batch, line.message...)
-			w.budget.Release(charge(line.message))
+			w.budget.Release(charge(len(line.message)))
 		} else {
 			large = line.message
 		}
@@ -215,7 +206,7 @@ func (w *LineWriter) dequeue(from, to int) {
 }
 
 func (w *LineWriter) write(large, batch []byte) bool {
-	defer w.budget.Release(charge(large))
+	defer w.budget.Release(charge(len(large)))
 	unwritten := len(large) + len(batch)
 	for _, data := range [...][]byte{large, batch} {
 		if len(data) == 0 {
@@ -235,7 +226,7 @@ func (w *LineWriter) fail(err error, unwritten int) {
 	defer w.mu.Unlock()
 	w.err, w.sent = err, w.sent-int64(unwritten)
 	for _, line := range w.queue {
-		w.budget.Release(charge(line.message))
+		w.budget.Release(charge(len(line.message)))
 	}
 	w.dequeue(0, len(w.queue))
 }
