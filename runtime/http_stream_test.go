@@ -134,3 +134,23 @@ func TestFrontTransportHasAnIdentityAndEndsWithTheNode(t *testing.T) {
 		must(t, session.Wait())
 	}
 }
+
+// The ids of questions are the node's, so an error under one would answer a request of the client's.
+func TestFrontFailsAQuestionWhoseAnswerCannotBeRead(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "t/ask", frontAsks)
+	c := dialFrontStream(t, node, "2025-03-26", frontCanElicit, runtime.StreamOptions{})
+	for _, answer := range []string{
+		`{"jsonrpc":"2.0","id":$ID,"result":{"n":NaN}}`,
+		`{"result":{"n":NaN},"jsonrpc":"2.0","id":$ID}`,
+		`[{"id":$ID,"result":{}}]`,
+	} {
+		id := c.start("tools/call", `{"name":"t__ask"}`)
+		c.send(strings.ReplaceAll(answer, "$ID", c.next().at("id")))
+		reply := c.next()
+		if reply.at("id") != id || reply.at("result", "_meta", "meshlite/error", "code") != `"protocol"` {
+			t.Fatalf("%s was followed by %s", answer, reply)
+		}
+		c.wantQuiet()
+	}
+}

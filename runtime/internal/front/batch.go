@@ -43,7 +43,7 @@ func (c client) startBatch(ctx context.Context, messages [][]byte) (finish func(
 		message, fault := wire.ParseWithParams(data, validated)
 		switch {
 		case fault != nil:
-			replies[i] = errorReply(message.ID, fault)
+			replies[i] = c.session.spoilt(data, message.Message, fault)
 		case message.IsRequest():
 			x := c.exchange(&message)
 			if x.modern() {

@@ -339,3 +339,13 @@ func BenchmarkCall(b *testing.B) {
 		})
 	}
 }
+
+func TestFailureIsWordedWhateverTheNestingLimit(t *testing.T) {
+	s := newServer(t, tool.Limits{Nesting: 2}, echo)
+	const input = `{"jsonrpc":"2.0","id":0,"method":"initialize","params":{}}` + "\n" +
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo"}}`
+	var out bytes.Buffer
+	if err := s.ServeStream(t.Context(), strings.NewReader(input), &out, StreamOptions{}); err != nil || !strings.Contains(out.String(), `"isError":true`) {
+		t.Errorf("got %s, %v", &out, err)
+	}
+}

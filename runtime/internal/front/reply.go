@@ -70,7 +70,8 @@ func (x *exchange) reply(result json.RawMessage, err error) reply {
 		if !ours || x.Method != tool.CallTool || isUnknownName(failure) {
 			return errorReply(x.ID, x.rpcErrorFor(err))
 		}
-		return x.reply(failureResult(failure), nil)
+		result = failureResult(failure)
+		has, _ = readResult(result, validated) // it is ours
 	}
 	if !x.modern() {
 		return resultReply(x.ID, has.forLegacy(result), nil)

@@ -111,6 +111,16 @@ func (s *session) accept(message wire.Message) {
 	}
 }
 
+// spoilt returns the reply to a message that is not JSON-RPC. An answer gets none, and fails its
+// question: that id is ours, and the client may have a request of its own under the same one.
+func (s *session) spoilt(data []byte, message wire.Message, fault *tool.RPCError) reply {
+	if sketch := wire.Skim(data); message.Method == "" && sketch.Reply && sketch.ID != nil {
+		s.questions.settle(sketch.ID, answer{err: tool.Errorf(tool.Protocol, tool.Unknown, "the client's answer cannot be read: %s", fault.Message)})
+		return reply{}
+	}
+	return errorReply(message.ID, fault)
+}
+
 func (s *session) withdraw(id json.RawMessage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -133,7 +133,7 @@ func (st *stream) handle(line []byte) {
 	message, fault := wire.ParseWithParams(line, st.server.cfg.Limits.Nesting)
 	switch {
 	case fault != nil:
-		st.write(errorReply(message.ID, fault))
+		st.write(st.session.spoilt(line, message.Message, fault))
 	case message.IsRequest():
 		st.handleRequest(st.exchange(&message))
 	default:
