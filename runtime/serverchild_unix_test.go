@@ -145,3 +145,42 @@ func TestChildThatIsNotReadingYetGetsNoSecondProbe(t *testing.T) {
 		t.Errorf("it got %s", probes)
 	}
 }
+
+// shellServer is a legacy server with the tool "t", whose call runs script with the request's id in $id.
+func shellServer(script string) runtime.Server {
+	return runtime.Server{Command: "sh", Args: []string{"-c", `
+		reply() { echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":$1}"; }
+		while read -r line; do
+			id=${line#*\"id\":}; id=${id%%,*}
+			case $line in
+			*'"initialize"'*) reply '{"protocolVersion":"2025-11-25","capabilities":{}}' ;;
+			*tools/list*) reply '{"tools":[{"name":"t","inputSchema":{"type":"object"}}]}' ;;
+			*tools/call*) ` + script + ` ;;
+			esac
+		done`}}
+}
+
+func TestChildThatDiesWithinItsReplyHasCrashed(t *testing.T) {
+	t.Parallel()
+	node := nodeWithServer(t, runtime.Config{}, shellServer(`printf '{"jsonrpc":"2.0","id":%s,"result":{"cont' $id; echo out of cheese >&2; exit 7`))
+	_, err := node.Call(t.Context(), "up/t", nil)
+	wantFailure(t, err, tool.Crashed, tool.Unknown, "exit status 7", "out of cheese")
+}
+
+func TestLogLineThatQuotesAReplyIsSkipped(t *testing.T) {
+	t.Parallel()
+	node := nodeWithServer(t, runtime.Config{}, shellServer(`echo "[debug] sending $(reply {})"; reply '`+upstreamOK+`'`))
+	if got := callText(t, node, "up/t", nil); got != "ok" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestChildIsToldThatItsQuestionCannotBeRead(t *testing.T) {
+	t.Parallel()
+	node := nodeWithServer(t, runtime.Config{}, shellServer(`echo "[debug] received $line"
+		echo '{"jsonrpc":"2.0","id":"q","method":"sampling/createMessage","params":{"temperature":NaN}}'
+		read -r answer; reply "$answer"`))
+	result, err := node.Call(t.Context(), "up/t", nil, runtime.WithTimeout(testkit.Patience))
+	must(t, err)
+	wantServerText(t, string(result.JSON), `"id":"q"`, "-32700")
+}

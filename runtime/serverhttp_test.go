@@ -392,3 +392,72 @@ func TestUpstreamIsAskedOnceForWhatItDoesNotAllow(t *testing.T) {
 		t.Errorf("probes, calls and refusals: %s", got)
 	}
 }
+
+func TestStreamCutWithinAnEventIsResumed(t *testing.T) {
+	t.Parallel()
+	const half = "id: lost\n" + `data: {"jsonrpc":"2.0","id":$ID,"result":{"cont`
+	var id atomic.Value
+	var resumes atomic.Int32
+	upstream := &legacyUpstream{onGet: func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Header.Get("Last-Event-Id") != "first":
+		case resumes.Add(1) == 1:
+			upstreamStream(half)(w, r, id.Load().(string))
+		default:
+			upstreamStream("data: "+upstreamResult("$ID", upstreamOK)+"\n\n")(w, r, id.Load().(string))
+		}
+	}}
+	cutAfter := func(text string) upstreamReply {
+		return func(w http.ResponseWriter, r *http.Request, own string) {
+			id.Store(own)
+			upstreamStream(text)(w, r, own)
+			panic(http.ErrAbortHandler)
+		}
+	}
+	node := nodeWithServer(t, runtime.Config{}, runtime.Server{URL: serveUpstream(t, upstream).URL})
+	upstream.replies(cutAfter("id: first\nretry: 10\ndata:\n\n" + half))
+	if result, err := node.Call(t.Context(), "up/t", nil); err != nil || result.Text() != "ok" || upstream.calls.Load() != 1 {
+		t.Errorf("got %s and %v after %d calls", result.JSON, err, upstream.calls.Load())
+	}
+	upstream.replies(cutAfter(half))
+	_, err := node.Call(t.Context(), "up/t", nil)
+	wantFailure(t, err, tool.Unavailable, tool.Unknown, "ended without a result")
+}
+
+// A modern server sends a tool's -32602 under HTTP 400, as a server of another era sends its refusal.
+func TestToolsErrorThatIsLargeOrCutDoesNotRunItAgain(t *testing.T) {
+	t.Parallel()
+	var calls atomic.Int32
+	var onCall atomic.Value
+	server := serveUpstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var m struct{ ID json.RawMessage }
+		_ = json.NewDecoder(r.Body).Decode(&m)
+		w.Header().Set("Content-Type", "application/json")
+		if r.Header.Get("Mcp-Method") == "tools/call" {
+			calls.Add(1)
+			onCall.Load().(upstreamReply)(w, r, string(m.ID))
+			return
+		}
+		fmt.Fprint(w, upstreamResult(string(m.ID), `{"supportedVersions":["2026-07-28"],"tools":[{"name":"t","inputSchema":{"type":"object"}}]}`))
+	}))
+	node := nodeWithServer(t, runtime.Config{Limits: tool.Limits{Message: 200 * tool.KiB}}, runtime.Server{URL: server.URL})
+	call := func(status int, data string, header ...string) error {
+		calls.Store(0)
+		onCall.Store(upstreamStatus(status, `{"jsonrpc":"2.0","error":{"code":-32602,"message":"no","data":`+data+`},"id":$ID}`, header...))
+		_, err := node.Call(t.Context(), "up/t", nil)
+		if calls.Load() != 1 {
+			t.Errorf("HTTP %d with the data %.10s: sent %d times", status, data, calls.Load())
+		}
+		return err
+	}
+	large := strconv.Quote(strings.Repeat("x", 100<<10))
+	for _, status := range []int{400, 404} {
+		err := call(status, large)
+		if own, ok := errors.AsType[*tool.RPCError](err); !ok || string(own.Data) != large {
+			t.Errorf("got %.200v", err)
+		}
+		wantFailure(t, call(status, "["+large+","+large+"]"), tool.TooLarge, tool.Unknown, "limits.message")
+		wantFailure(t, call(status, `"cut`, "Content-Length", "1000"), tool.Unavailable, tool.Unknown, "cut off")
+		wantFailure(t, call(status, "NaN"), tool.Protocol, tool.Unknown, "cannot be read")
+	}
+}

@@ -61,10 +61,12 @@ func (x *exchange) close() {
 	_ = x.response.Body.Close()
 }
 
-func (x *exchange) isStream() bool {
+func (x *exchange) mediaType() string {
 	kind, _, _ := mime.ParseMediaType(x.response.Header.Get("Content-Type"))
-	return kind == eventStream
+	return kind
 }
+
+func (x *exchange) isStream() bool { return x.mediaType() == eventStream }
 
 func (l *httpLink) withdraw(r *request) bool { return !r.sent.Load() }
 

@@ -12,12 +12,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/upstream/oauth"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// refusalSize bounds what is read of the body of an HTTP error.
+// refusalSize bounds what is read of the body of an HTTP error, unless that may be a tool's.
 const refusalSize = 64 << 10
 
 var errUnreachable = errors.New("cannot reach")
@@ -30,6 +31,12 @@ func (s httpStatus) Error() string { return "HTTP " + strconv.Itoa(int(s)) }
 // isOfMethod reports whether the status refuses the HTTP method, whatever the session.
 func (s httpStatus) isOfMethod() bool {
 	return s == http.StatusMethodNotAllowed || s == http.StatusNotImplemented
+}
+
+// mayFollowHandler reports whether servers send a handler's own errors under the status,
+// which otherwise says that a request did not run.
+func (s httpStatus) mayFollowHandler() bool {
+	return s == http.StatusBadRequest || s == http.StatusNotFound
 }
 
 func statusText(response *http.Response) string {
@@ -87,23 +94,39 @@ type refusal struct {
 	// own is the JSON-RPC error in the body, if any, and answered says that it names the request.
 	own      *tool.RPCError
 	answered bool
+	// unread, if not nil, is why a body that may hold a tool's own error could not be read.
+	unread *tool.Error
 }
 
 // readRefusal closes x. R is nil for anything but a request.
 func (l *httpLink) readRefusal(x *exchange, r *request) refusal {
 	defer x.close()
-	defer time.AfterFunc(drainWait, x.hangUp).Stop()
-	body, _ := io.ReadAll(io.LimitReader(x.response.Body, refusalSize)) // the status says enough
+	opts, ofCall := &l.s.src.opts, r != nil && r.call != nil
+	impatience := time.AfterFunc(drainWait, x.hangUp)
+	body, err := io.ReadAll(io.LimitReader(x.response.Body, refusalSize))
+	impatience.Stop()
+	if ofCall && len(body) == refusalSize && wire.Skim(body).Reply {
+		body, err = wire.ReadBody(io.MultiReader(bytes.NewReader(body), x.response.Body), opts.Limits.Message, opts.Budget)
+	}
 	refused := refusal{exchange: x, body: body}
-	if message, fault := wire.Parse(body, l.s.src.opts.Limits.Nesting); fault == nil && message.Error != nil {
+	switch message, fault := wire.Parse(body, opts.Limits.Nesting); {
+	case fault == nil && message.Error != nil:
 		refused.own, _ = errors.AsType[*tool.RPCError](l.s.rpcError(message.Error))
 		refused.answered = refused.own != nil && r != nil && idOf(message.ID) == r.id
+	case !ofCall || !httpStatus(x.response.StatusCode).mayFollowHandler(): // the status says enough
+	case err != nil && x.mediaType() == "application/json":
+		refused.unread = l.unreadBody(body, err)
+	case rawjson.Valid(body, opts.Limits.Nesting) != nil && idOf(wire.Skim(body).ID) == r.id:
+		refused.unread = unreadable(fault)
 	}
 	return refused
 }
 
 // explain turns a refusal into the server's own JSON-RPC error, or else one of ours.
 func (l *httpLink) explain(ctx context.Context, refused refusal, r *request) error {
+	if refused.unread != nil {
+		return refused.unread
+	}
 	status := refused.response.StatusCode
 	code, outcome := classify(status)
 	failure := tool.Errorf(code, outcome, "%s answered HTTP %s%s", l.url.Host, statusText(refused.response), l.quote(refused.exchange, refused.body))

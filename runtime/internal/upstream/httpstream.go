@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
@@ -42,16 +43,21 @@ func (l *httpLink) await(ctx context.Context, x *exchange, r *request) error {
 func (l *httpLink) awaitBody(x *exchange, r *request) error {
 	opts := &l.s.src.opts
 	data, err := wire.ReadBody(x.response.Body, opts.Limits.Message, opts.Budget)
-	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
-		return replyRefused(refusal)
-	}
 	if err != nil {
-		return tool.Errorf(tool.Unavailable, tool.Unknown, "the reply from %s was cut off after %d bytes: %w", l.url.Host, len(data), err)
+		return l.unreadBody(data, err)
 	}
 	if l.s.receive(bytes.TrimPrefix(data, []byte("\ufeff")), r); r.finished() {
 		return nil
 	}
 	return tool.Errorf(tool.Protocol, tool.Unknown, "%s answered HTTP %s with no reply to the request%s", l.url.Host, statusText(x.response), l.quote(x, data))
+}
+
+// unreadBody is the error of a reply whose body could not be read past data.
+func (l *httpLink) unreadBody(data []byte, err error) *tool.Error {
+	if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
+		return replyRefused(refusal)
+	}
+	return tool.Errorf(tool.Unavailable, tool.Unknown, "the reply from %s was cut off after %d bytes: %w", l.url.Host, len(data), err)
 }
 
 // awaitEvents reads a request's own stream. If a legacy server has numbered its events and
@@ -60,6 +66,7 @@ func (l *httpLink) awaitEvents(ctx context.Context, x *exchange, r *request) err
 	lastID, pause := "", resumePause
 	for fruitless := 0; ; {
 		events := l.events(x)
+		events.Resume(lastID)
 		err := l.relayEvents(events, r)
 		if r.finished() {
 			l.finish(x)
@@ -101,11 +108,18 @@ func (l *httpLink) relayEvents(events *wire.EventReader, origin *request) error 
 			l.s.refused(refusal)
 		} else if err != nil {
 			return err
-		} else {
+		} else if !l.isCut(events, event) {
 			l.s.receive(event.Data, origin)
 		}
 	}
 	return nil
+}
+
+// isCut reports whether an event is the part of one that came before its stream broke, or
+// before the end of a stream that can be resumed. The server is not at fault for that.
+func (l *httpLink) isCut(events *wire.EventReader, event wire.Event) bool {
+	end := events.Err()
+	return end != nil && (events.LastID != "" || !errors.Is(end, io.EOF)) && rawjson.Valid(event.Data, l.s.src.opts.Limits.Nesting) != nil
 }
 
 func (l *httpLink) endedEarly(events *wire.EventReader, err error) *tool.Error {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/upstream/child"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
@@ -93,7 +94,9 @@ func (l *pipeLink) read(lines *wire.LineReader) {
 	defer close(l.drained)
 	for {
 		line, err := lines.Next()
-		if err == nil {
+		if err == nil && lines.Err() != nil && rawjson.Valid(line, l.s.src.opts.Limits.Nesting) != nil {
+			l.s.skip(line) // the server ended within it, and how it ended is the call's error
+		} else if err == nil {
 			l.s.receive(line, nil)
 		} else if refusal, ok := errors.AsType[*wire.Refusal](err); ok {
 			l.s.refused(refusal)

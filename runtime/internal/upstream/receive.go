@@ -33,7 +33,7 @@ func (s *session) receiveOne(data []byte, origin *request) {
 	message, fault := wire.Parse(data, s.src.opts.Limits.Nesting)
 	switch {
 	case fault != nil:
-		s.skip(data, fault)
+		s.spoilt(data, fault)
 	case message.IsResponse():
 		s.settle(message, origin)
 	case message.IsRequest():
@@ -43,13 +43,26 @@ func (s *session) receiveOne(data []byte, origin *request) {
 	}
 }
 
-// skip logs a line that is not JSON-RPC. If it is a spoilt reply, its call fails at once.
-func (s *session) skip(data []byte, fault *tool.RPCError) {
-	if sketch := wire.Skim(data); sketch.Reply && bytes.Contains(data, []byte(`"jsonrpc"`)) {
-		if s.finish(idOf(sketch.ID), nil, tool.Errorf(tool.Protocol, tool.Unknown, "the server's reply cannot be read: %s", fault.Message)) {
+// spoilt deals with what is not JSON-RPC. If it was meant to be, whoever waits for it gets an
+// error at once. A log line that only quotes a message does not start like one.
+func (s *session) spoilt(data []byte, fault *tool.RPCError) {
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) && bytes.Contains(data, []byte(`"jsonrpc"`)) {
+		switch sketch := wire.Skim(data); {
+		case sketch.Reply && s.finish(idOf(sketch.ID), nil, unreadable(fault)):
 			return
+		case !sketch.Reply && sketch.ID != nil && bytes.Contains(data, []byte(`"method"`)):
+			s.postSoon(wire.AppendError(nil, sketch.ID, fault))
 		}
 	}
+	s.skip(data)
+}
+
+func unreadable(fault *tool.RPCError) *tool.Error {
+	return tool.Errorf(tool.Protocol, tool.Unknown, "the server's reply cannot be read: %s", fault.Message)
+}
+
+// skip logs output that is not JSON-RPC.
+func (s *session) skip(data []byte) {
 	level := slog.LevelDebug
 	if _, piped := s.link.(*pipeLink); piped && s.skipped.Add(1) <= loudSkips {
 		level = slog.LevelInfo

@@ -40,7 +40,7 @@ func (l *httpLink) endIfStale(ctx context.Context, refused refusal, r *request, 
 func (l *httpLink) looksStale(refused refusal) bool {
 	terms, status, own := l.s.terms.Load(), refused.response.StatusCode, refused.own
 	switch {
-	case !terms.settled || status != http.StatusBadRequest && status != http.StatusNotFound:
+	case !terms.settled || !httpStatus(status).mayFollowHandler():
 		return false
 	case refused.isOfTerms():
 		return true

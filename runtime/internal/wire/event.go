@@ -50,6 +50,12 @@ func NewEventReader(r io.Reader, limit tool.Size, budget *quota.Budget) *EventRe
 	return &EventReader{in: bufio.NewReaderSize(r, 16<<10), data: collector{limit: limit, budget: budget}}
 }
 
+// Resume says that the stream goes on from the event lastID of an earlier one.
+func (r *EventReader) Resume(lastID string) { r.LastID, r.id = lastID, lastID }
+
+// Err returns what ended the stream, or nil. An event that came with it had no blank line.
+func (r *EventReader) Err() error { return r.err }
+
 // Next returns the next event that has data, or a [*Refusal]. Since servers often leave out
 // the last blank line, an event that the stream's end cuts short is returned too.
 func (r *EventReader) Next() (Event, error) {

@@ -27,6 +27,9 @@ func NewLineReader(r io.Reader, limit tool.Size, budget *quota.Budget) *LineRead
 	return &LineReader{in: bufio.NewReaderSize(r, 64<<10), line: collector{limit: limit, budget: budget}}
 }
 
+// Err returns what ended the stream, or nil. A line that came with it had no line break.
+func (r *LineReader) Err() error { return r.err }
+
 // Next returns the next line that is not blank, trimmed, for the caller to keep. The last
 // line needs no line break. After a [*Refusal], reading goes on at the following line.
 func (r *LineReader) Next() ([]byte, error) {
