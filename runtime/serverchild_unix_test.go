@@ -175,6 +175,13 @@ func TestLogLineThatQuotesAReplyIsSkipped(t *testing.T) {
 	}
 }
 
+func TestReplyBehindStrayOutputFailsItsCallByName(t *testing.T) {
+	t.Parallel()
+	node := nodeWithServer(t, runtime.Config{}, shellServer(`printf 'working...'; reply '`+upstreamOK+`'`))
+	_, err := node.Call(t.Context(), "up/t", nil, runtime.WithTimeout(testkit.Patience))
+	wantFailure(t, err, tool.Protocol, tool.Unknown, "same line", "working...")
+}
+
 func TestChildIsToldThatItsQuestionCannotBeRead(t *testing.T) {
 	t.Parallel()
 	node := nodeWithServer(t, runtime.Config{}, shellServer(`echo "[debug] received $line"

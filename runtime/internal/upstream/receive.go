@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"strconv"
+	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
@@ -16,6 +17,8 @@ const (
 	elicitationDone tool.Method = "notifications/elicitation/complete"
 	// loudSkips is how many stray lines are logged above the debug level.
 	loudSkips = 20
+	// quoteWait is how soon a reply must follow a line of other text that quotes it.
+	quoteWait = 2 * time.Second
 )
 
 // receive handles what the server sent, without blocking. Origin is the request whose own
@@ -44,10 +47,14 @@ func (s *session) receiveOne(data []byte, origin *request) {
 }
 
 // spoilt deals with what is not JSON-RPC. If it was meant to be, whoever waits for it gets an
-// error at once. A log line that only quotes a message does not start like one.
+// error. A log line that only quotes a message does not start like one.
 func (s *session) spoilt(data []byte, fault *tool.RPCError) {
-	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) && bytes.Contains(data, []byte(`"jsonrpc"`)) {
+	if bytes.Contains(data, []byte(`"jsonrpc"`)) {
 		switch sketch := wire.Skim(data); {
+		case !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")):
+			if sketch.Reply {
+				s.awaitQuoted(idOf(sketch.ID), data)
+			}
 		case sketch.Reply && s.finish(idOf(sketch.ID), nil, unreadable(fault)):
 			return
 		case !sketch.Reply && sketch.ID != nil && bytes.Contains(data, []byte(`"method"`)):
@@ -55,6 +62,18 @@ func (s *session) spoilt(data []byte, fault *tool.RPCError) {
 		}
 	}
 	s.skip(data)
+}
+
+// awaitQuoted fails a request unless its reply comes soon. A line that has a reply behind other
+// text is either a log of that reply, or the reply itself behind output with no line break.
+func (s *session) awaitQuoted(id int64, line []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := s.pending[id]; r != nil && !r.quoted {
+		r.quoted = true
+		err := tool.Errorf(tool.Protocol, tool.Unknown, "the server wrote its reply behind other output on the same line: %s", s.src.secrets.excerpt(line))
+		time.AfterFunc(quoteWait, func() { s.finish(id, nil, err) })
+	}
 }
 
 func unreadable(fault *tool.RPCError) *tool.Error {

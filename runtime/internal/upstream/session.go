@@ -53,6 +53,8 @@ type request struct {
 	line *wire.Line
 	sent atomic.Bool
 
+	quoted bool // a stray line had its reply; guarded by session.mu
+
 	// Whoever removes the request from pending sets result or err, and closes done.
 	result []byte
 	err    error
