@@ -148,7 +148,8 @@ func (n *Node) Tokens(ctx context.Context) ([]Token, error) {
 }
 
 // RevokeToken deletes a stored token, and stops its calls, streams and MCP sessions: at
-// once on this node, and on replicas as soon as the store tells them.
+// once on this node, and on replicas as soon as the store tells them. Its tasks and its
+// calls with an idempotency key run to their end.
 func (n *Node) RevokeToken(ctx context.Context, name string) error {
 	return n.front.gate.Revoke(ctx, name)
 }
