@@ -5,7 +5,9 @@ import (
 	"errors"
 	"maps"
 	"math"
+	"runtime"
 	"strconv"
+	"time"
 
 	"github.com/meshlite/meshlite/internal/kv"
 	"github.com/meshlite/meshlite/tool"
@@ -27,6 +29,7 @@ var (
 // writeLoop makes the queued commits durable, and ends when there are none.
 func (q *queue) writeLoop() {
 	for most := math.MaxInt; ; {
+		q.gather()
 		batch, n := q.nextBatch(most)
 		if n == 0 {
 			return
@@ -47,6 +50,23 @@ func (q *queue) writeLoop() {
 		default:
 			q.fail(n, err, false)
 		}
+	}
+}
+
+// gatherFor is the time after which a batch yields to no more transactions.
+const gatherFor = time.Millisecond
+
+// gather lets the transactions that can run now add their commits, for as long as they do.
+// A write takes a processor from them, so a busy node gains by making fewer.
+func (q *queue) gather() {
+	for had, began := 0, time.Now(); time.Since(began) < gatherFor; runtime.Gosched() {
+		q.mu.Lock()
+		has := len(q.commits)
+		q.mu.Unlock()
+		if has == had {
+			return
+		}
+		had = has
 	}
 }
 
