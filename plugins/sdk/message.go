@@ -8,17 +8,19 @@ import (
 // A message is the ABI's sequence of length-prefixed fields.
 type message []byte
 
-func (m message) bytes(field []byte) message {
-	return append(binary.LittleEndian.AppendUint32(m, uint32(len(field))), field...)
+// prefix starts a field. A small message costs one allocation, since those are slow in a guest.
+func (m message) prefix(size int) message {
+	if cap(m) == 0 {
+		m = make(message, 0, 4+size+24)
+	}
+	return binary.LittleEndian.AppendUint32(m, uint32(size))
 }
 
-func (m message) text(field string) message {
-	return append(binary.LittleEndian.AppendUint32(m, uint32(len(field))), field...)
-}
+func (m message) bytes(field []byte) message { return append(m.prefix(len(field)), field...) }
 
-func (m message) number(n uint64) message {
-	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(m, 8), n)
-}
+func (m message) text(field string) message { return append(m.prefix(len(field)), field...) }
+
+func (m message) number(n uint64) message { return binary.LittleEndian.AppendUint64(m.prefix(8), n) }
 
 func (m message) float(f float64) message { return m.number(math.Float64bits(f)) }
 
