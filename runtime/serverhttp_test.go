@@ -458,6 +458,8 @@ func TestToolsErrorThatIsLargeOrCutDoesNotRunItAgain(t *testing.T) {
 		}
 		wantFailure(t, call(status, "["+large+","+large+"]"), tool.TooLarge, tool.Unknown, "limits.message")
 		wantFailure(t, call(status, `"cut`, "Content-Length", "1000"), tool.Unavailable, tool.Unknown, "cut off")
+		wantFailure(t, call(status, `"cut`, "Content-Length", "1000", "Content-Type", "text/plain"), tool.Unavailable, tool.Unknown, "cut off")
+		wantFailure(t, call(status, "["+large+","+large+"]", "Content-Type", "text/plain"), tool.TooLarge, tool.Unknown, "limits.message")
 		wantFailure(t, call(status, "NaN"), tool.Protocol, tool.Unknown, "cannot be read")
 	}
 }

@@ -105,6 +105,7 @@ func (l *httpLink) readRefusal(x *exchange, r *request) refusal {
 	impatience := time.AfterFunc(drainWait, x.hangUp)
 	body, err := io.ReadAll(io.LimitReader(x.response.Body, refusalSize))
 	impatience.Stop()
+	isJSON := x.mediaType() == "application/json" || bytes.HasPrefix(bytes.TrimSpace(body), []byte("{"))
 	if ofCall && len(body) == refusalSize && wire.Skim(body).Reply {
 		body, err = wire.ReadBody(io.MultiReader(bytes.NewReader(body), x.response.Body), opts.Limits.Message, opts.Budget)
 	}
@@ -114,7 +115,7 @@ func (l *httpLink) readRefusal(x *exchange, r *request) refusal {
 		refused.own, _ = errors.AsType[*tool.RPCError](l.s.rpcError(message.Error))
 		refused.answered = refused.own != nil && r != nil && idOf(message.ID) == r.id
 	case !ofCall || !httpStatus(x.response.StatusCode).mayFollowHandler(): // the status says enough
-	case err != nil && x.mediaType() == "application/json":
+	case err != nil && isJSON:
 		refused.unread = l.unreadBody(body, err)
 	case rawjson.Valid(body, opts.Limits.Nesting) != nil && idOf(wire.Skim(body).ID) == r.id:
 		refused.unread = unreadable(fault)
