@@ -14,7 +14,7 @@ import (
 func init() {
 	register(suite{name: "plugin-churn", about: "500 distinct small plugins added, called and removed", order: 53,
 		run: func(b *bench) error { return b.churn(smallestGreeter()) }})
-	// It compiles each plugin twice, since their code outgrows the disk cache, and takes ten minutes on two cores.
+	// It compiles each plugin twice, since their code outgrows the disk cache, and takes 15 minutes or more on two cores.
 	register(suite{name: "plugin-churn-go", about: "500 distinct Go plugins added, called and removed", order: 54, onRequest: true,
 		run: func(b *bench) error {
 			module, err := b.buildGuest("echo")
