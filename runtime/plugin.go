@@ -22,7 +22,8 @@ type Plugin struct {
 	// A file or folder is loaded again when it changes.
 	Path string `json:"path,omitempty" config:"path"`
 
-	// Module is the module itself, in place of Path.
+	// Module is the module itself, in place of Path. [Node.AddPlugin] moves it to disk; in
+	// Config.Plugins it stays in memory, for [Node.Reload] to compare.
 	Module []byte `json:"-"`
 
 	// SHA256 is the hexadecimal digest that the module must have. Empty accepts any.
@@ -132,6 +133,7 @@ func (n *Node) newPlugin(name string, plugin Plugin) dispatch.Local {
 // pluginSpec joins a plugin to the node's state, tools and MCP client.
 func (n *Node) pluginSpec(name string, p Plugin) wasmhost.Spec {
 	spec := p.spec()
+	p.Module = nil // Connect keeps p, and the host lets go of the bytes once they are on disk
 	spec.Tools = pluginTools{n.dispatch}
 	spec.Connect = func(start func(context.Context) (wasmhost.Pipes, error)) tool.Source {
 		options := n.upstreamOptions(name, p.Settings)

@@ -10,12 +10,14 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	goruntime "runtime"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
@@ -84,6 +86,20 @@ func TestPluginStateOutlivesRemovalAndReplacement(t *testing.T) {
 	if list := callText(t, node, "notes__list", nil); !strings.Contains(list, `"text":"first"`) {
 		t.Errorf("the notes are %s", list)
 	}
+}
+
+func TestAnAddedModuleLeavesMemory(t *testing.T) {
+	node := newPluginNode(t, runtime.Config{})
+	module, err := os.ReadFile(probe(t).Path)
+	must(t, err)
+	bytes := weak.Make(&module[0])
+	must(t, node.AddPlugin(t.Context(), "p", runtime.Plugin{Module: module, Config: map[string]string{"colour": "red"}}))
+	testkit.Eventually(t, "the module's bytes to be collected", func() bool {
+		goruntime.GC()
+		return bytes.Value() == nil
+	})
+	must(t, node.Restart(t.Context(), "p"))
+	wantScript(t, node, "p", "red", "config|colour")
 }
 
 func TestPluginStateIsExportedAndErased(t *testing.T) {
