@@ -29,6 +29,7 @@ type Engine struct {
 	changed func()
 	mu      sync.Mutex // serializes writers of table
 	table   atomic.Pointer[table]
+	meter   meter
 }
 
 type table struct {
@@ -167,22 +168,23 @@ func (e *Engine) Reaches(caller *tool.Caller, source string) bool {
 	})
 }
 
-// Admit counts one call against each rate limit that covers caller.
+// Admit counts one call against each rate limit that covers caller, unless one of them refuses it.
 func (e *Engine) Admit(caller *tool.Caller, now time.Time) error {
 	if caller.Identity == tool.Program {
 		return nil
 	}
-	rules := e.table.Load().rules
+	rules, limits := e.table.Load().rules, make([]*rateLimit, 0, 4)
 	for i := range rules {
 		if r := &rules[i]; r.rate != nil {
 			if applies, _ := r.covers(caller); applies {
-				if err := r.rate.take(caller.Identity, now); err != nil {
-					return err
-				}
+				limits = append(limits, r.rate)
 			}
 		}
 	}
-	return nil
+	if len(limits) == 0 {
+		return nil
+	}
+	return e.meter.take(limits, caller.Identity, now)
 }
 
 // Restricts reports whether any rule denies caller something.

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -74,6 +75,28 @@ func TestBadRulesAreRefused(t *testing.T) {
 	} {
 		if err := CheckRules([]Rule{rule}); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want an error that says %s", err, says)
+		}
+	}
+}
+
+func TestARefusedCallUsesNoAllowance(t *testing.T) {
+	daily, brief := Rule{Who: []string{"*"}, Rate: "3/d"}, Rule{Who: []string{"user:*"}, Rate: "1/s"}
+	for _, rules := range [][]Rule{{daily, brief}, {brief, daily}} {
+		e, now, caller := New(func() {}), time.Now(), &tool.Caller{Identity: "user:a"}
+		if err := e.SetRules(rules); err != nil {
+			t.Fatal(err)
+		}
+		var refusal *tool.Error
+		for second := range 3 {
+			for attempt := range 10 {
+				err := e.Admit(caller, now.Add(time.Duration(second)*time.Second))
+				if errors.As(err, &refusal) == (attempt == 0) {
+					t.Fatalf("with %v, attempt %d in second %d gave %v", rules, attempt, second, err)
+				}
+			}
+		}
+		if refusal.RetryAfter < time.Hour || !strings.Contains(refusal.Message, "3/d") {
+			t.Errorf("over both limits, the caller is told %q and to wait %v", refusal.Message, refusal.RetryAfter)
 		}
 	}
 }

@@ -22,10 +22,8 @@ type rateLimit struct {
 	count  int
 	period time.Duration
 
-	mu      sync.Mutex
 	buckets map[tool.Identity]*rate.Limiter
 	swept   time.Time
-	latest  time.Time
 }
 
 func parseRate(text string) (*rateLimit, error) {
@@ -45,14 +43,38 @@ func parseRate(text string) (*rateLimit, error) {
 	return &rateLimit{text: text, count: count, period: period, buckets: map[tool.Identity]*rate.Limiter{}}, nil
 }
 
-func (l *rateLimit) take(id tool.Identity, now time.Time) *tool.Error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// A meter counts calls against rate limits. Its lock guards the buckets of them all.
+type meter struct {
+	mu     sync.Mutex
+	latest time.Time
+}
+
+// take counts a call against all of the limits or against none, and names the longest wait.
+func (m *meter) take(limits []*rateLimit, id tool.Identity, now time.Time) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	// Calls arrive out of order, and a bucket whose clock went back would earn the same time twice.
-	if now.Before(l.latest) {
-		now = l.latest
+	if now.Before(m.latest) {
+		now = m.latest
 	}
-	l.latest = now
+	m.latest = now
+	var refusal *tool.Error
+	for _, l := range limits {
+		if err := l.check(id, now); err != nil && (refusal == nil || err.RetryAfter > refusal.RetryAfter) {
+			refusal = err
+		}
+	}
+	if refusal != nil {
+		return refusal
+	}
+	for _, l := range limits {
+		l.buckets[id].ReserveN(now, 1)
+	}
+	return nil
+}
+
+// check returns nil if the identity has a bucket, and that has room for a call.
+func (l *rateLimit) check(id tool.Identity, now time.Time) *tool.Error {
 	if now.Sub(l.swept) > time.Minute {
 		// A full bucket is the same as none.
 		maps.DeleteFunc(l.buckets, func(_ tool.Identity, b *rate.Limiter) bool { return b.TokensAt(now) >= float64(l.count) })
@@ -66,10 +88,11 @@ func (l *rateLimit) take(id tool.Identity, now time.Time) *tool.Error {
 		bucket = rate.NewLimiter(rate.Limit(float64(l.count)/l.period.Seconds()), l.count)
 		l.buckets[id] = bucket
 	}
-	if bucket.AllowN(now, 1) {
+	wait := time.Duration((1 - bucket.TokensAt(now)) * float64(l.period) / float64(l.count))
+	if wait <= 0 {
 		return nil
 	}
 	err := tool.Errorf(tool.Overloaded, tool.NotRun, "%s is over its rate limit of %s", id, l.text)
-	err.RetryAfter = time.Duration((1 - bucket.TokensAt(now)) * float64(l.period) / float64(l.count))
+	err.RetryAfter = wait
 	return err
 }

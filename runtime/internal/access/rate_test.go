@@ -10,9 +10,10 @@ func TestCallsOutOfOrderDoNotRefillABucket(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	var m meter
 	now, admitted := time.Now(), 0
 	for i := range 100 {
-		if limit.take("user:a", now.Add(time.Duration(1-i%2)*time.Second)) == nil {
+		if m.take([]*rateLimit{limit}, "user:a", now.Add(time.Duration(1-i%2)*time.Second)) == nil {
 			admitted++
 		}
 	}
