@@ -203,6 +203,20 @@ func TestFrontAsksALegacyClient(t *testing.T) {
 	}
 }
 
+func TestFrontFailsAQuestionWhoseHTTPAnswerCannotBeRead(t *testing.T) {
+	node := newNode(t, runtime.Config{})
+	addHandler(t, node, "t/asks", frontAsks)
+	c := dialFrontHTTP(t, frontURL(t, node), frontLegacy, frontCanElicit)
+	answer := `{"jsonrpc":"2.0","result":{"action":"accept","content":{"age":NaN}},"id":` + c.call("t__asks").at("id") + `}`
+	response := frontPost(t, c.url, answer, c.headers...)
+	if response.last().want(t, "error code", "-32700"); response.StatusCode != http.StatusBadRequest {
+		t.Errorf("the answer got the status %d", response.StatusCode)
+	}
+	if reply := c.next(); !strings.Contains(reply.at("result", "content"), "the client's answer cannot be read") {
+		t.Errorf("the call's reply is %s", reply)
+	}
+}
+
 func TestFrontEndsACallBetweenRoundsWhenTheNodeCloses(t *testing.T) {
 	node := newNode(t, runtime.Config{})
 	addHandler(t, node, "t/requires", frontRequires("its own"))

@@ -93,12 +93,24 @@ func (c *httpClient) post() {
 	message, fault := wire.ParseWithParams(body, c.server.cfg.Limits.Nesting)
 	switch {
 	case fault != nil:
-		c.response.finish(http.StatusBadRequest, errorReply(message.ID, fault))
+		c.postSpoilt(body, message.Message, fault)
 	case message.IsRequest():
 		c.postRequest(c.exchange(&message))
 	default:
 		c.postOther(message.Message)
 	}
+}
+
+// postSpoilt refuses a message that is not JSON-RPC. If it is an answer, its question fails too.
+func (c *httpClient) postSpoilt(body []byte, message wire.Message, fault *tool.RPCError) {
+	if first(c.header, wire.HeaderSession) == "" || answered(body, message) == nil {
+		c.response.finish(http.StatusBadRequest, errorReply(message.ID, fault))
+		return
+	}
+	c.inSession(nil, func(s *httpSession) {
+		s.spoilt(body, message, fault)
+		c.response.finish(http.StatusBadRequest, errorReply(nil, fault))
+	})
 }
 
 func (c *httpClient) readPost() (body []byte, ok bool) {

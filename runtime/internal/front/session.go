@@ -114,11 +114,19 @@ func (s *session) accept(message wire.Message) {
 // spoilt returns the reply to a message that is not JSON-RPC. An answer gets none, and fails its
 // question: that id is ours, and the client may have a request of its own under the same one.
 func (s *session) spoilt(data []byte, message wire.Message, fault *tool.RPCError) reply {
-	if sketch := wire.Skim(data); message.Method == "" && sketch.Reply && sketch.ID != nil {
-		s.questions.settle(sketch.ID, answer{err: tool.Errorf(tool.Protocol, tool.Unknown, "the client's answer cannot be read: %s", fault.Message)})
+	if id := answered(data, message); id != nil {
+		s.questions.settle(id, answer{err: tool.Errorf(tool.Protocol, tool.Unknown, "the client's answer cannot be read: %s", fault.Message)})
 		return reply{}
 	}
 	return errorReply(message.ID, fault)
+}
+
+// answered returns the id of the question that a spoilt message was meant to answer, or nil.
+func answered(data []byte, message wire.Message) json.RawMessage {
+	if sketch := wire.Skim(data); message.Method == "" && sketch.Reply {
+		return sketch.ID
+	}
+	return nil
 }
 
 func (s *session) withdraw(id json.RawMessage) {
