@@ -3,6 +3,7 @@ package mesh
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/kv"
@@ -31,6 +32,19 @@ type member struct {
 	Via string `json:"via,omitempty"`
 	// Invite is the id of the invite of ours that it last used.
 	Invite string `json:"invite,omitempty"`
+	// Earlier are the others that it has used, and that were still open then.
+	Earlier []string `json:"earlier,omitempty"`
+}
+
+// maxEarlier bounds the invites that one removal has to cancel.
+const maxEarlier = 16
+
+// invites returns the ids of all that the member is known to hold.
+func (m member) invites() []string {
+	if m.Invite == "" {
+		return nil
+	}
+	return append(slices.Clone(m.Earlier), m.Invite)
 }
 
 // A ticket is what we keep of an invite that we issued.
@@ -42,6 +56,8 @@ type ticket struct {
 	// Cancelled says that a node that used it has been removed.
 	Cancelled bool `json:"cancelled,omitempty"`
 }
+
+func (t ticket) open(now time.Time) bool { return t.Uses > 0 && !t.Cancelled && !now.After(t.Expires) }
 
 // ticketAfterlife is how long an expired ticket is kept, to tell its holder what is wrong.
 const ticketAfterlife = 7 * 24 * time.Hour
@@ -100,7 +116,7 @@ func (r roster) redeem(ctx context.Context, s secret, who identity, clash error,
 		}
 		t.Uses--
 		tx.batch.Put = append(tx.batch.Put, put(ticketPrefix+s.id(), t))
-		return enrol(tx, member{identity: who, Via: t.Via, Invite: s.id()})
+		return enrol(tx, member{identity: who, Via: t.Via, Invite: s.id()}, now)
 	})
 }
 
@@ -108,7 +124,7 @@ func (r roster) redeem(ctx context.Context, s secret, who identity, clash error,
 // is written last, so a crash in between only repeats the join.
 func (r roster) join(ctx context.Context, i invite, now time.Time) error {
 	err := update(ctx, r.shared, func(tx *change) error {
-		return enrol(tx, member{identity: i.host, Joined: true, Via: i.contact.Via})
+		return enrol(tx, member{identity: i.host, Joined: true, Via: i.contact.Via}, now)
 	})
 	if err != nil {
 		return err
@@ -126,31 +142,45 @@ func (r roster) hasJoined(ctx context.Context, i invite) (bool, error) {
 }
 
 // enrol binds a name to a key, and lets go of any name that the key had before.
-func enrol(tx *change, m member) error {
+func enrol(tx *change, m member, now time.Time) error {
 	var holder member
 	if tx.read(memberPrefix+m.Name, &holder) && holder.Key != m.Key {
 		return nameTaken(m.Name, "an enrolled peer")
 	}
 	members, err := scan[member](tx.ctx, tx.store, memberPrefix)
+	if err != nil {
+		return err
+	}
+	m.Joined = m.Joined || holder.Joined
 	for name, old := range members {
 		if old.Key == m.Key && name != m.Name {
-			tx.batch.Delete = append(tx.batch.Delete, memberPrefix+name)
+			tx.batch.Delete, holder = append(tx.batch.Delete, memberPrefix+name), old
 		}
 	}
-	m.Joined, m.Invite = m.Joined || holder.Joined, cmp.Or(m.Invite, holder.Invite)
+	m.Invite = cmp.Or(m.Invite, holder.Invite)
+	for _, id := range holder.invites() {
+		if t := (ticket{}); id != m.Invite && tx.read(ticketPrefix+id, &t) && t.open(now) {
+			m.Earlier = append(m.Earlier, id)
+		}
+	}
+	if len(m.Earlier) > maxEarlier {
+		return refusal("this node has used more than %d earlier invites that are still open: remove it, which cancels them, and invite it again", maxEarlier)
+	}
 	tx.batch.Put = append(tx.batch.Put, put(memberPrefix+m.Name, m))
-	return err
+	return nil
 }
 
-// remove ends a membership. No invite issued before now can renew it. The invite that the
-// member used is cancelled, or it could come back with a new key.
+// remove ends a membership. No invite issued before now can renew it. The invites that the
+// member used are cancelled, or it could come back with a new key.
 func (r roster) remove(ctx context.Context, who identity, now time.Time) error {
 	err := update(ctx, r.shared, func(tx *change) error {
 		var m member
-		var t ticket
-		if tx.read(memberPrefix+who.Name, &m) && m.Invite != "" && tx.read(ticketPrefix+m.Invite, &t) {
-			t.Cancelled = true
-			tx.batch.Put = append(tx.batch.Put, put(ticketPrefix+m.Invite, t))
+		tx.read(memberPrefix+who.Name, &m)
+		for _, id := range m.invites() {
+			if t := (ticket{}); tx.read(ticketPrefix+id, &t) {
+				t.Cancelled = true
+				tx.batch.Put = append(tx.batch.Put, put(ticketPrefix+id, t))
+			}
 		}
 		tx.batch.Put = append(tx.batch.Put, put(removedPrefix+who.Key.String(), now))
 		tx.batch.Delete = []string{memberPrefix + who.Name}

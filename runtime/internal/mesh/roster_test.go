@@ -59,3 +59,37 @@ func TestRosterRefusals(t *testing.T) {
 		t.Errorf("%d tickets are kept, and all but one are long dead", len(tickets))
 	}
 }
+
+func TestARemovalCancelsEveryInviteThatThePeerUsed(t *testing.T) {
+	file, now, ctx := openStore(t), time.Now(), t.Context()
+	r := roster{file, file}
+	for i, name := range []string{"bob", "bob", "robert"} {
+		must(t, r.issue(ctx, secret{byte(i)}, ticket{Issued: now, Expires: now.Add(time.Hour), Uses: 5}))
+		must(t, r.redeem(ctx, secret{byte(i)}, bob.posing(name).identity, nil, now))
+	}
+	rob := bob.posing("rob").identity
+	must(t, r.join(ctx, invite{host: rob, contact: contact{Address: "rob.invalid:7701"}}, now))
+	must(t, r.remove(ctx, rob, now.Add(time.Second)))
+	for i := range 3 {
+		expectError(t, r.redeem(ctx, secret{byte(i)}, mallory.identity, nil, now), tool.Denied, "cancelled")
+	}
+}
+
+func TestOnlyOpenInvitesCountAgainstAPeer(t *testing.T) {
+	file, now, ctx := openStore(t), time.Now(), t.Context()
+	r, issued := roster{file, file}, byte(0)
+	use := func(uses int) error {
+		issued++
+		must(t, r.issue(ctx, secret{issued}, ticket{Issued: now, Expires: now.Add(time.Hour), Uses: uses}))
+		return r.redeem(ctx, secret{issued}, bob.identity, nil, now)
+	}
+	for range 20 {
+		must(t, use(1))
+	}
+	for range 17 {
+		must(t, use(2))
+	}
+	expectError(t, use(2), tool.Denied, "more than 16 earlier invites")
+	now = now.Add(2 * time.Hour)
+	must(t, use(2))
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/meshlite/meshlite/tool"
 )
@@ -18,7 +19,7 @@ func TestAWaitingCallTakesNoRouteThatItWasNotMeantFor(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			host := start(t, alice)
 			must(t, host.amend(t.Context(), func() error {
-				return update(t.Context(), host.cfg.Shared, func(tx *change) error { return enrol(tx, m) })
+				return update(t.Context(), host.cfg.Shared, func(tx *change) error { return enrol(tx, m, time.Now()) })
 			}, nil))
 			link, _, err := knock(t, host, bob, `{"versions":[1],"name":"bob"}`)
 			must(t, err)
