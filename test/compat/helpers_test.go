@@ -30,6 +30,11 @@ type note struct {
 // watched are the arguments of a call to clock/wait that says when it has begun.
 var watched = note{"asked then"}
 
+// asking are the arguments of a call to clock/wait that puts the question.
+var asking = note{"asks"}
+
+const question = `{"message":"When?","requestedSchema":{"type":"object","properties":{}}}`
+
 // addClock adds clock/time, which names the era, and clock/wait.
 func addClock(t *testing.T, node *runtime.Node, when era, began chan<- struct{}) {
 	must(t, runtime.AddFunc(node, "clock/time", "", func(context.Context, struct{}) (string, error) { return string(when), nil }))
@@ -37,6 +42,10 @@ func addClock(t *testing.T, node *runtime.Node, when era, began chan<- struct{})
 		if when == then {
 			if in == watched {
 				began <- struct{}{}
+			}
+			if in == asking {
+				_, err := runtime.CurrentCall(ctx).Ask(ctx, tool.Elicit, []byte(question))
+				return "", err
 			}
 			<-ctx.Done()
 		}

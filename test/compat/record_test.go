@@ -141,6 +141,8 @@ func (r *recording) unfinishedWork(t *testing.T, upstream *api) {
 	r.startTask(t, hub, "interrupted", "clock/wait", watched)
 	r.startTask(t, hub, "retried", "api/clock__wait", watched)
 	r.startTask(t, hub, "expired", "clock/wait", watched)
+	r.startTask(t, hub, "asking", "clock/wait", asking)
+	want(t, "the task that asks", awaitTask(t, hub, r.Tasks["asking"]).Status, runtime.TaskInputRequired)
 	var keyed sync.WaitGroup
 	defer keyed.Wait()
 	keyed.Go(func() { _, _ = hub.Call(t.Context(), "clock/wait", watched, runtime.WithIdempotencyKey("interrupted")) }) // it is cut off below

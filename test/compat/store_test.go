@@ -91,12 +91,30 @@ func TestReleasedTasksAreSettled(t *testing.T) {
 			code tool.Code
 		}{
 			"completed": {text: "then"}, "retried": {text: watched.Text},
-			"failed": {code: tool.Timeout}, "cancelled": {code: tool.Cancelled}, "interrupted": {code: tool.Crashed},
+			"failed": {code: tool.Timeout}, "cancelled": {code: tool.Cancelled},
+			"interrupted": {code: tool.Crashed},
 		} {
 			result, err := awaitTask(t, s.hub, s.Tasks[name]).Reply()
 			want(t, "the result of the "+name+" task", result.Text(), wanted.text)
 			want(t, "the error of the "+name+" task", tool.CodeOf(err), wanted.code)
 		}
+	})
+}
+
+func TestReleasedQuestionIsReadUntilItsTaskIsTakenOver(t *testing.T) {
+	eachEdition(t, func(t *testing.T, s *scene) {
+		id := s.Tasks["asking"]
+		task, err := newNode(t, runtime.Config{Name: "hub", DataDir: s.unpack("hub"), Transient: true}).Task(t.Context(), id)
+		must(t, err)
+		want(t, "its status", task.Status, runtime.TaskInputRequired)
+		want(t, "its questions", len(task.Questions), 1)
+		for _, asked := range task.Questions {
+			want(t, "the question", string(asked.Method)+" "+string(asked.Params), "elicitation/create "+question)
+		}
+
+		testkit.Eventually(t, "the hub to take it over", func() bool { return awaitTask(t, s.hub, id).Status == runtime.TaskFailed })
+		_, err = awaitTask(t, s.hub, id).Reply()
+		want(t, "its error", tool.CodeOf(err), tool.Crashed)
 	})
 }
 
