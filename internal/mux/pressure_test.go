@@ -239,14 +239,19 @@ func TestAStreamThatIsNeverClosedEndsTheLink(t *testing.T) {
 	})
 }
 
+// offend sends a frame that ends the link, perhaps before the write returns. The link's reason shows that it arrived.
+func offend(s *stream, f frame) { _ = s.write(f) }
+
 func TestViolationsEndTheLink(t *testing.T) {
 	for want, misbehave := range map[string]func(*testing.T, *Link){
-		"kind 0x40 where none belongs": func(t *testing.T, l *Link) { send(t, openStream(t, l), frame{kind: kindReply}) },
+		"kind 0x40 where none belongs": func(t *testing.T, l *Link) { offend(openStream(t, l), frame{kind: kindReply}) },
 		"kind 0x10 where none belongs": func(_ *testing.T, l *Link) { l.post(frame{kind: kindGreeting}) },
-		"malformed fields":             func(t *testing.T, l *Link) { send(t, openStream(t, l), frame{kind: kindRequest, fields: []byte{1, 9}}) },
+		"malformed fields":             func(t *testing.T, l *Link) { offend(openStream(t, l), frame{kind: kindRequest, fields: []byte{1, 9}}) },
 		"too long a reason":            func(_ *testing.T, l *Link) { l.post(frame{kind: kindCancel, body: make([]byte, piece)}) },
 		"one call twice": func(t *testing.T, l *Link) {
-			send(t, openStream(t, l), requestFrame(1, "{}"), requestFrame(1, "{}"))
+			s := openStream(t, l)
+			send(t, s, requestFrame(1, "{}"))
+			offend(s, requestFrame(1, "{}"))
 		},
 		"ended before its last frame": func(t *testing.T, l *Link) {
 			s := openStream(t, l)
