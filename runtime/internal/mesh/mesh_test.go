@@ -63,6 +63,7 @@ func enlist(t *testing.T, host, guest *Mesh) {
 	must(t, err)
 	_, err = guest.Join(t.Context(), text)
 	must(t, err)
+	awaitState(t, host, guest.self.Name, Linked) // Join waits only for the host's tools
 }
 
 func (m *Mesh) peer(name string) Peer {
