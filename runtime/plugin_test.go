@@ -25,11 +25,15 @@ import (
 )
 
 // newPluginNode starts a node whose plugin cache is shared with the other tests, so that
-// each module is compiled once.
+// each module is compiled once. It waits for that, which on a busy machine can outlast a call.
 func newPluginNode(t *testing.T, cfg runtime.Config) *runtime.Node {
 	t.Helper()
 	sharePluginCache(t, &cfg)
-	return newNode(t, cfg)
+	node := newNode(t, cfg)
+	for name := range cfg.Plugins {
+		testkit.Eventually(t, name+" to start", func() bool { return sourceStatus(node, name).State != runtime.SourceStarting })
+	}
+	return node
 }
 
 func sharePluginCache(t *testing.T, cfg *runtime.Config) {
