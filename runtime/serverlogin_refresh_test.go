@@ -67,6 +67,25 @@ func TestReplicasRefreshATokenOnce(t *testing.T) {
 	}
 }
 
+// An authorization server may take the second use for a theft, and revoke the user's next login too.
+func TestDeadRefreshTokenIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	upstream := newGuardedUpstream(t)
+	nodes, _ := loggedInReplicas(t, upstream, 1)
+	node := nodes[0]
+	upstream.Change(func() { upstream.Access, upstream.Refresh = "", "revoked" })
+	_, err := node.Call(t.Context(), "up/t", nil)
+	wantFailure(t, err, tool.Denied, tool.NotRun, "needs a login", "invalid_grant")
+	wantServerText(t, fmt.Sprint(node.Restart(t.Context(), "up")), "needs a login", "invalid_grant")
+	if refreshes, _ := upstream.counts(); refreshes != 1 {
+		t.Errorf("the token was sent %d times", refreshes)
+	}
+
+	must(t, node.FinishLogin(t.Context(), "up", browseLogin(t, node)))
+	upstream.Change(func() { upstream.Access = "" })
+	callText(t, node, "up/t", nil)
+}
+
 func TestLogoutReachesEveryReplica(t *testing.T) {
 	t.Parallel()
 	nodes, _ := loggedInReplicas(t, newGuardedUpstream(t), 2)

@@ -64,6 +64,7 @@ type Account struct {
 	storing chan struct{}
 
 	loadFailed, renewalFailed setback
+	dead                      atomic.Pointer[deadToken]
 
 	mu sync.Mutex
 	// challenge is the server's latest WWW-Authenticate, and missing the scopes that it found lacking.

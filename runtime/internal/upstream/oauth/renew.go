@@ -142,8 +142,18 @@ func (a *Account) keep(g *grant) {
 	_, _ = a.load(a.vault.life) // if this fails, the next call tries
 }
 
+// A deadToken is a refresh token that will never work. It is not sent again, since the
+// authorization server may take that for a theft and revoke the user's next login too.
+type deadToken struct {
+	token  string
+	reason error
+}
+
 // refresh goes through clientcredentials, since only that sends the "resource" that MCP requires.
 func (a *Account) refresh(g *grant) (*grant, error) {
+	if dead := a.dead.Load(); dead != nil && dead.token == g.RefreshToken {
+		return a.afterRefusal(g, dead.reason)
+	}
 	request := clientcredentials.Config{
 		ClientID: g.ClientID, ClientSecret: g.ClientSecret, TokenURL: g.TokenURL, AuthStyle: g.AuthStyle,
 		EndpointParams: url.Values{"grant_type": {"refresh_token"}, "refresh_token": {g.RefreshToken}, "resource": {g.Resource}},
@@ -154,7 +164,11 @@ func (a *Account) refresh(g *grant) (*grant, error) {
 	client := *a.client
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	token, err := request.Token(context.WithValue(a.vault.life, oauth2.HTTPClient, &client))
+	answer, _ := errors.AsType[*oauth2.RetrieveError](err)
 	if err = plainly(err); errors.Is(err, ErrRefused) {
+		if answer != nil && answer.ErrorCode == "invalid_grant" { // other refusals may pass
+			a.dead.Store(&deadToken{g.RefreshToken, err})
+		}
 		return a.afterRefusal(g, err)
 	} else if err != nil {
 		return nil, err
