@@ -29,6 +29,13 @@ type Caller struct {
 	// Groups are matched by "group:NAME" in access rules.
 	Groups []string
 
+	// Tenant names the tenant that the identity belongs to. It is empty for the node's own callers.
+	Tenant string
+
+	// OnBehalfOf is who began the work that this call is a part of, as when a plugin calls a tool
+	// for a client. It is nil if that is the caller itself, and is read-only. It grants nothing.
+	OnBehalfOf *Principal
+
 	// Origin tells apart the callers behind one identity. For a peer it is the
 	// peer's key, then the owner that the peer reported.
 	Origin string
@@ -52,6 +59,20 @@ type Caller struct {
 	// Headers are the caller's HTTP headers under canonical names, and are read-only.
 	// A source receives only those that its ForwardHeaders setting names.
 	Headers map[string][]string
+}
+
+// A Principal is whom a call is made for. Rates, budgets, credentials and the journal go by it.
+type Principal struct {
+	Identity Identity `json:"identity"`
+	Groups   []string `json:"groups,omitempty"`
+}
+
+// Principal returns whom the call is made for: OnBehalfOf, or else the caller itself.
+func (c *Caller) Principal() Principal {
+	if c.OnBehalfOf != nil {
+		return *c.OnBehalfOf
+	}
+	return Principal{Identity: c.Identity, Groups: c.Groups}
 }
 
 // Owner names whom the caller's tasks, idempotency keys and request states belong to.
