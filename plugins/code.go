@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"syscall"
 	"time"
 
 	"github.com/tetratelabs/wazero"
@@ -16,7 +14,7 @@ import (
 )
 
 // A compiledCode is a module compiled for this machine, shared by the plugins that use that
-// module. Each has a wazero runtime and a disk cache entry of its own, so that nothing of an
+// module. Each has a wazero runtime of its own, so that nothing of an
 // uploaded module outlives it.
 type compiledCode struct {
 	host   *Host
@@ -119,26 +117,12 @@ func (c *compiledCode) failed() bool {
 // isMCPServer may be called once the code is ready.
 func (c *compiledCode) isMCPServer() bool { return c.abi == nil }
 
-// compileInBackground waits for a compile slot, compiles unless everyone has given up meanwhile,
-// and releases the compilation's own hold.
+// compileInBackground makes the code ready, and releases the compilation's own hold.
 func (c *compiledCode) compileInBackground() {
 	defer close(c.ready)
 	defer c.release()
 	host := c.host
-	host.compileSlots <- struct{}{}
-	defer func() { <-host.compileSlots }()
-
-	host.mu.Lock()
-	abandoned := c.holds == 1
-	if abandoned {
-		c.unregisterLocked()
-	}
-	host.mu.Unlock()
-	if abandoned {
-		return
-	}
-	host.evictCode()
-	c.err = c.compile()
+	c.err = c.loadOrCompile()
 	if c.err != nil {
 		host.mu.Lock()
 		c.unregisterLocked()
@@ -147,7 +131,7 @@ func (c *compiledCode) compileInBackground() {
 }
 
 // compile meters the module, compiles it or loads it from the disk cache, and links it.
-func (c *compiledCode) compile() error {
+func (c *compiledCode) compile(mayCompile bool) error {
 	wasm, err := c.module.read()
 	if err != nil {
 		return err
@@ -156,24 +140,10 @@ func (c *compiledCode) compile() error {
 	if err != nil {
 		return tool.Errorf(tool.Invalid, tool.NotRun, "the module cannot be used: %w", err)
 	}
+	if err := c.fetchMachineCode(wasm, mayCompile); err != nil {
+		return err
+	}
 	c.image = linearmemory.NewImage(data.Offset, data.Bytes)
-	files, err := c.host.disk.Hold("code-" + c.module.digest + "-" + meter.Version)
-	if err != nil {
-		return fmt.Errorf("cache the compiled code: %w", err)
-	}
-	defer files.Release()
-	err = c.compileWithCache(wasm, files.Dir)
-	if err != nil {
-		// The cache may be damaged, or the disk full. Neither is the module's fault.
-		_ = os.RemoveAll(files.Dir)
-		err = c.compileWithCache(wasm, "")
-	}
-	if _, refused := errors.AsType[syscall.Errno](err); refused {
-		return fmt.Errorf("compile the module: %w", err) // The system lacked memory for the code, which may pass.
-	}
-	if err != nil {
-		return tool.Errorf(tool.Invalid, tool.NotRun, "the module is not valid: %w", err)
-	}
 	c.abi, err = detectABI(c.compiled)
 	if err != nil {
 		return tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)

@@ -70,3 +70,15 @@ func (h *Host) WaitingCalls() int {
 
 // Turns returns how many guests have a turn on a processor, and how many wait for one.
 func (h *Host) Turns() (taken, waiting int) { return h.scheduler.Load() }
+
+// BlockCompiling takes every slot for compiling, until the function returned is called.
+func (h *Host) BlockCompiling() (unblock func()) {
+	for range cap(h.compileSlots) {
+		h.compileSlots <- struct{}{}
+	}
+	return func() {
+		for range cap(h.compileSlots) {
+			<-h.compileSlots
+		}
+	}
+}

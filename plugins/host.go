@@ -66,6 +66,7 @@ type Host struct {
 	scheduler      turns.Scheduler
 
 	compileSlots chan struct{} // a semaphore for compiling WASM to machine code
+	loadSlots    chan struct{} // a semaphore for loading machine code from the disk cache
 	buildSlots   chan struct{} // a semaphore for the go command
 	compilations sync.WaitGroup
 
@@ -90,6 +91,7 @@ func NewHost(options Options) (*Host, error) {
 		instanceMemory: newMemoryLedger(limits.PluginTotalMemory),
 		cacheMemory:    quota.NewBudget(limits.PluginTotalMemory / 8),
 		compileSlots:   make(chan struct{}, max(2, runtime.GOMAXPROCS(0)/2)),
+		loadSlots:      make(chan struct{}, max(2, runtime.GOMAXPROCS(0))),
 		buildSlots:     make(chan struct{}, 1),
 		stopped:        make(chan struct{}),
 		codes:          map[string]*compiledCode{},
@@ -102,7 +104,7 @@ func NewHost(options Options) (*Host, error) {
 			return nil, fmt.Errorf("make the plugin cache: %w", err)
 		}
 	}
-	h.disk = diskcache.Open(cmp.Or(options.CacheDir, h.tempDir), limits.PluginDiskCache)
+	h.disk = diskcache.Open(cmp.Or(options.CacheDir, h.tempDir), limits.PluginDiskCache, moduleEntryPrefix)
 	ctx, cancel := context.WithCancel(context.Background())
 	h.stopSweeping = cancel
 	go h.sweep(ctx)

@@ -81,7 +81,7 @@ func (h *Host) loadModule(ctx context.Context, spec *Spec) (*module, error) {
 }
 
 func (h *Host) holdModuleFiles(digest string) (*diskcache.Entry, error) {
-	files, err := h.disk.Hold("module-" + digest)
+	files, err := h.disk.Hold(moduleEntryPrefix + digest)
 	if err != nil {
 		return nil, fmt.Errorf("cache the module: %w", err)
 	}

@@ -138,7 +138,7 @@ func (l latestCatalogue) replace(catalogue *tool.Catalogue) {
 }
 
 // A description is what an [instancePool] must know before its module is compiled. It is stored
-// beside the module, so that a later start lists the tools without compiling.
+// in the disk cache, so that a later start lists the tools without compiling.
 type description struct {
 	Catalogue      *tool.Catalogue `json:"catalogue"`
 	SingleInstance bool            `json:"single,omitempty"`
@@ -152,7 +152,12 @@ func (p *Plugin) descriptionFile() string {
 }
 
 func (p *Plugin) storedDescription(mod *module) (stored description, found bool) {
-	data, err := mod.files.Read(p.descriptionFile())
+	files, err := p.host.disk.Hold(listingEntryPrefix + mod.digest)
+	if err != nil {
+		return description{}, false
+	}
+	defer files.Release()
+	data, err := files.Read(p.descriptionFile())
 	if err != nil {
 		return description{}, false
 	}
@@ -164,7 +169,12 @@ func (p *Plugin) storedDescription(mod *module) (stored description, found bool)
 
 // storeDescription ignores a failure, which only makes the next start slower.
 func (p *Plugin) storeDescription(mod *module, d description) {
+	files, err := p.host.disk.Hold(listingEntryPrefix + mod.digest)
+	if err != nil {
+		return
+	}
+	defer files.Release()
 	if data, err := rawjson.Marshal(d); err == nil {
-		_ = mod.files.Write(p.descriptionFile(), data)
+		_ = files.Write(p.descriptionFile(), data)
 	}
 }

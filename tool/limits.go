@@ -81,7 +81,7 @@ type Limits struct {
 	// PluginTotalMemory bounds the memory of all plugin instances: 4 GiB. One plugin may hold
 	// three quarters of what the others leave.
 	PluginTotalMemory Size `json:"pluginTotalMemory,omitempty"`
-	// PluginDiskCache bounds the compiled code kept on disk: 2 GiB.
+	// PluginDiskCache bounds what is cached on disk beside the modules of running plugins: 2 GiB.
 	PluginDiskCache Size `json:"pluginDiskCache,omitempty"`
 }
 

@@ -1,11 +1,15 @@
 // Package diskcache keeps a bounded set of folders, and removes the least recently used first.
+// A folder can keep its files compressed: see [Entry.Unpack].
 package diskcache
 
 import (
+	"cmp"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,11 +19,14 @@ import (
 // suffix marks the folders that the cache may remove, in case its own folder holds other things.
 const suffix = ".cache"
 
-// A Cache is a folder of entries. It exceeds its limit only by those that are held.
+// A Cache is a folder of entries. Its limit bounds those that nobody holds. If the held ones
+// counted too, enough of them would leave no room for anything else.
 // It is safe for concurrent use.
 type Cache struct {
 	dir   string
 	limit tool.Size
+	// cheapPrefix starts the names of the entries that cost little to make again, and so go first.
+	cheapPrefix string
 
 	mu      sync.Mutex
 	entries map[string]*usage
@@ -33,9 +40,10 @@ type usage struct {
 	holds int // a reference count
 }
 
-// Open opens the cache in dir, which need not exist yet, and trims it to limit.
-func Open(dir string, limit tool.Size) *Cache {
-	c := &Cache{dir: dir, limit: limit, entries: map[string]*usage{}}
+// Open opens the cache in dir, which need not exist yet, and trims it to limit. The entries whose
+// names start with cheapPrefix are removed before any other.
+func Open(dir string, limit tool.Size, cheapPrefix string) *Cache {
+	c := &Cache{dir: dir, limit: limit, cheapPrefix: cheapPrefix, entries: map[string]*usage{}}
 	found, _ := os.ReadDir(dir) // Hold reports a folder that cannot be used.
 	for _, entry := range found {
 		name := entry.Name()
@@ -82,19 +90,25 @@ func (e *Entry) Hold() *Entry {
 
 // Write replaces one of the entry's files, so that a reader sees all of it or none.
 func (e *Entry) Write(name string, data []byte) error {
+	return e.replace(name, func(to io.Writer) error {
+		_, err := to.Write(data)
+		return err
+	})
+}
+
+func (e *Entry) replace(name string, write func(io.Writer) error) error {
 	file, err := os.CreateTemp(e.Dir, name+".*")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(file.Name())
-	if _, err := file.Write(data); err != nil {
+	if err := write(file); err != nil {
 		file.Close()
 		return err
 	}
 	if err := file.Close(); err != nil {
 		return err
 	}
-	defer e.updateUsage(0)
 	return os.Rename(file.Name(), filepath.Join(e.Dir, name))
 }
 
@@ -102,16 +116,13 @@ func (e *Entry) Write(name string, data []byte) error {
 func (e *Entry) Read(name string) ([]byte, error) { return os.ReadFile(filepath.Join(e.Dir, name)) }
 
 // Release lets the entry be removed when the cache needs room.
-func (e *Entry) Release() { e.updateUsage(1) }
-
-// updateUsage measures the entry, gives up some holds on it, and trims the cache.
-func (e *Entry) updateUsage(releasedHolds int) {
+func (e *Entry) Release() {
 	size := sizeOf(e.Dir)
 	e.cache.mu.Lock()
 	defer e.cache.mu.Unlock()
 	e.usage.size = size
 	e.usage.used = time.Now()
-	e.usage.holds -= releasedHolds
+	e.usage.holds--
 	e.cache.trimLocked()
 }
 
@@ -120,15 +131,15 @@ func (c *Cache) trimLocked() {
 	var total tool.Size
 	var unheld []*usage
 	for _, u := range c.entries {
-		total += u.size
 		if u.holds == 0 {
+			total += u.size
 			unheld = append(unheld, u)
 		}
 	}
 	if total <= c.limit {
 		return
 	}
-	slices.SortFunc(unheld, func(a, b *usage) int { return a.used.Compare(b.used) })
+	slices.SortFunc(unheld, func(a, b *usage) int { return cmp.Or(c.worth(a)-c.worth(b), a.used.Compare(b.used)) })
 	for _, u := range unheld {
 		if total <= c.limit {
 			break
@@ -138,6 +149,14 @@ func (c *Cache) trimLocked() {
 			delete(c.entries, u.name)
 		}
 	}
+}
+
+// worth ranks an entry by what it would cost to make again.
+func (c *Cache) worth(u *usage) int {
+	if strings.HasPrefix(u.name, c.cheapPrefix) {
+		return 0
+	}
+	return 1
 }
 
 func sizeOf(dir string) (size tool.Size) {

@@ -24,9 +24,6 @@ import (
 	"github.com/tetratelabs/wazero/api"
 )
 
-// Version changes whenever [Rewrite] would give other bytes for the same module.
-const Version = "3"
-
 // ImportModule names the host module that metered guests import. A guest may not import it itself.
 const ImportModule = "meshlite:meter"
 

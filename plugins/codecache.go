@@ -1,0 +1,86 @@
+package plugins
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/meshlite/meshlite/tool"
+)
+
+// The disk cache has three kinds of entry, each named by a prefix and a digest.
+const (
+	// A module can be copied again from where it came from, so it is the first to be evicted.
+	moduleEntryPrefix = "module-"
+	// The descriptions of a module, by its digest.
+	listingEntryPrefix = "listing-"
+	// Machine code, by the digest of the metered module. That has neither custom sections nor a
+	// large module's data, so modules that differ only in those are compiled once.
+	codeEntryPrefix = "code-"
+)
+
+// errNotCached says that a module would have to be compiled.
+var errNotCached = errors.New("the module's code is not in the disk cache")
+
+// loadOrCompile makes the code ready. Loads have slots of their own, so that a call to an installed
+// plugin never queues behind the compilation of somebody's uploads.
+func (c *compiledCode) loadOrCompile() error {
+	err := c.compileInSlot(c.host.loadSlots, false)
+	if !errors.Is(err, errNotCached) {
+		return err
+	}
+	// The module is metered again, since a long queue of metered ones would fill the memory.
+	return c.compileInSlot(c.host.compileSlots, true)
+}
+
+// compileInSlot waits for a slot, and then does nothing if everyone has given up meanwhile.
+func (c *compiledCode) compileInSlot(slots chan struct{}, mayCompile bool) error {
+	host := c.host
+	slots <- struct{}{}
+	defer func() { <-slots }()
+
+	host.mu.Lock()
+	abandoned := c.holds == 1
+	if abandoned {
+		c.unregisterLocked()
+	}
+	host.mu.Unlock()
+	if abandoned {
+		return nil
+	}
+	host.evictCode()
+	return c.compile(mayCompile)
+}
+
+// fetchMachineCode loads a metered module's code from the disk cache, or compiles it and puts it
+// there. It is kept compressed: a Go plugin's is four times the size of its module, and takes a
+// sixth of that on disk.
+func (c *compiledCode) fetchMachineCode(metered []byte, mayCompile bool) error {
+	files, err := c.host.disk.Hold(codeEntryPrefix + digestOf(metered))
+	if err != nil {
+		return fmt.Errorf("cache the compiled code: %w", err)
+	}
+	defer files.Release()
+	if !mayCompile && !files.HasPacked() {
+		return errNotCached
+	}
+	unpacked, err := files.Unpack()
+	if err == nil {
+		defer unpacked.Close()
+		err = c.compileWithCache(metered, unpacked.Dir)
+	}
+	if err == nil {
+		_ = unpacked.Pack() // A failure only makes the next load slower.
+		return nil
+	}
+	// The cache may be damaged, or the disk full. Neither is the module's fault.
+	files.ErasePacked()
+	err = c.compileWithCache(metered, "")
+	if _, refused := errors.AsType[syscall.Errno](err); refused {
+		return fmt.Errorf("compile the module: %w", err) // The system lacked memory for the code, which may pass.
+	}
+	if err != nil {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "the module is not valid: %w", err)
+	}
+	return nil
+}
