@@ -37,22 +37,25 @@ func (n *Node) Backup(ctx context.Context, w io.Writer) error {
 
 // openStore opens the node's own file and the shared store, if there is one.
 // It sets n.dataDir, n.local, n.key, n.shared and n.state.
+//
+// With store.encryptionKey both encrypt every value, so a secret needs only to be kept out of its key.
 func (n *Node) openStore() (err error) {
 	if err := n.openDataDir(); err != nil {
 		return fmt.Errorf("data folder: %w", err)
 	}
-	n.local, err = store.Open(store.Path(n.dataDir))
+	var shared store.Shared
+	n.local, shared, err = n.cfg.Store.OpenAll(n.ctx, store.Path(n.dataDir), n.log)
 	if err != nil {
 		return err
 	}
 	n.onClose(func(context.Context) error { return n.local.Close() })
+	if err := n.useShared(shared); err != nil {
+		return err
+	}
 	if dropped := n.local.Dropped(); len(dropped) > 0 {
 		n.log.Warn("damaged records that the node can do without were dropped from the store", "records", len(dropped), "first", dropped[0])
 	}
 	if err := n.loadKey(); err != nil {
-		return err
-	}
-	if err := n.openShared(); err != nil {
 		return err
 	}
 	n.state = state.New(n.shared, n.limits.PluginState)
@@ -116,12 +119,11 @@ func (n *Node) loadKey() error {
 	return nil
 }
 
-// openShared connects to the shared store. Without one, the node's own file stands in for it.
-func (n *Node) openShared() error {
+// useShared takes on the shared store. Without one, the node's own file stands in for it.
+func (n *Node) useShared(shared store.Shared) error {
 	n.shared = n.local
-	shared, err := n.cfg.Store.Open(n.ctx)
-	if err != nil || shared == nil {
-		return err
+	if shared == nil {
+		return nil
 	}
 	n.shared = shared
 	n.onClose(func(context.Context) error { return shared.Close() })

@@ -38,6 +38,13 @@ func (f *File) Apply(ctx context.Context, batch Batch) (uint64, error) {
 	if err := batch.Check(); err != nil {
 		return 0, err
 	}
+	if f.rings.encrypts() {
+		var err error
+		batch, err = encryptBatch(batch, f.rings.encrypt)
+		if err != nil {
+			return 0, err
+		}
+	}
 	return f.submit(ctx, newPendingBatch(batch))
 }
 

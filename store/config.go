@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -36,6 +37,14 @@ type Config struct {
 	// seconds. Zero means 10 seconds.
 	Lease time.Duration `json:"lease,omitempty"`
 
+	// EncryptionKey encrypts every value in the node's file and in the shared store, and so in their
+	// backups. Keys are not encrypted. It is any text of at least 16 bytes, and is best random.
+	// Empty means no encryption.
+	EncryptionKey string `json:"encryptionKey,omitempty"`
+	// PreviousEncryptionKey is the key that EncryptionKey replaces. A store that has it is converted
+	// when it is opened.
+	PreviousEncryptionKey string `json:"previousEncryptionKey,omitempty"`
+
 	// Driver connects to the shared store. If Etcd is set it must be etcd.Driver(), of package
 	// store/etcd, which keeps etcd's client out of the programs that do not use it. That driver
 	// does nothing while Etcd is empty. For another back end, use [NewDriver] and leave Etcd empty.
@@ -43,6 +52,9 @@ type Config struct {
 	// A node reads Driver only when it starts.
 	Driver Driver `json:"-"`
 }
+
+// minEncryptionKey is the length of the shortest EncryptionKey, in bytes.
+const minEncryptionKey = 16
 
 // A Driver connects to one kind of shared store. The zero value connects to none.
 type Driver struct {
@@ -78,6 +90,10 @@ func (c Config) Check() error {
 		return errors.New("store.cert and store.key go together")
 	case c.Timeout < 0 || c.Lease < 0:
 		return errors.New("store.timeout and store.lease must not be negative")
+	case c.EncryptionKey == "" && c.PreviousEncryptionKey != "":
+		return errors.New("store.previousEncryptionKey needs a store.encryptionKey to replace it")
+	case c.EncryptionKey != "" && len(c.EncryptionKey) < minEncryptionKey:
+		return fmt.Errorf("store.encryptionKey must have at least %d characters: make one with `openssl rand -base64 32`", minEncryptionKey)
 	}
 	return nil
 }
@@ -89,7 +105,13 @@ func (c Config) anyAddressContains(part string) bool {
 }
 
 // Open connects to the shared store. It returns nil if the configuration names none.
+// With an EncryptionKey, it converts the store as [Config.OpenAll] does.
 func (c Config) Open(ctx context.Context) (Shared, error) {
+	return c.openShared(ctx, c.lock(), nil)
+}
+
+// connect returns the back end of the shared store, or nil. Its values are as they are stored.
+func (c Config) connect(ctx context.Context) (Shared, error) {
 	if err := c.Check(); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/meshlite/meshlite/internal/keyspace"
+	"github.com/meshlite/meshlite/store/internal/format"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -88,6 +89,11 @@ func putEntries(data *bolt.Bucket, chunk []Entry) error {
 		key := []byte(entry.Key)
 		if err := setRecord(data, key, newRecord(key, entry.Value, entry.Version)); err != nil {
 			return err
+		}
+		if isKeyring(entry.Key) {
+			if err := data.Tx().Bucket(metaBucket).Put(formatKey, []byte(format.Encrypted())); err != nil {
+				return err
+			}
 		}
 		lastVersion = max(lastVersion, entry.Version)
 	}

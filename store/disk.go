@@ -88,16 +88,16 @@ func writeDraft(path string, fill func(*bolt.DB) error) (string, error) {
 	return file.Name(), nil
 }
 
-// removeOldDrafts clears away what a crash left of a backup or a compaction. A recent
-// draft may be another process's.
-func removeOldDrafts(path string) {
+// removeDrafts clears away what a crash left of a backup or a compaction, unless it was written to
+// within minAge. A recent draft may be another process's.
+func removeDrafts(path string, minAge time.Duration) {
 	files, _ := os.ReadDir(filepath.Dir(path))
 	for _, file := range files {
 		rest, isOfStore := strings.CutPrefix(file.Name(), filepath.Base(path)+".")
 		if !isOfStore || !strings.HasSuffix(rest, draftSuffix) {
 			continue
 		}
-		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) > abandonedDraftAge {
+		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) >= minAge {
 			os.Remove(filepath.Join(filepath.Dir(path), file.Name()))
 		}
 	}

@@ -16,6 +16,11 @@
 // To write another back end, implement [Shared], wrap its constructor with [NewDriver],
 // and test it with package store/storetest.
 //
+// # Encryption
+//
+// With [Config.EncryptionKey], [Config.OpenAll] returns stores that encrypt every value, and bind it
+// to its key. Whoever stores a secret need do nothing more, except to keep it out of the key.
+//
 // # Upkeep
 //
 // [Backup], [Restore], [Check] and [Compact] work on a file that nobody has open, such as

@@ -8,6 +8,7 @@ import (
 	"github.com/meshlite/meshlite/tool"
 
 	"github.com/meshlite/meshlite/store/internal/format"
+	"github.com/meshlite/meshlite/store/internal/keyring"
 )
 
 // These are the reasons why a store is refused, for [errors.Is]. Opening a store, or starting
@@ -20,6 +21,8 @@ var (
 	ErrDamaged = format.ErrDamaged
 	// ErrNewer means that a later release wrote the store, in a format that this one cannot read.
 	ErrNewer = format.ErrNewer
+	// ErrKey means that the store is encrypted, and that [Config.EncryptionKey] is missing or wrong.
+	ErrKey = keyring.ErrKey
 	// ErrNotEmpty means that [Restore] would replace data, and was not forced.
 	ErrNotEmpty = errors.New("already holds data")
 )
@@ -31,7 +34,7 @@ func fileError(path string, err error) error {
 		return nil
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return err
-	case errors.Is(err, ErrInUse), errors.Is(err, ErrDamaged), errors.Is(err, ErrNewer), errors.Is(err, ErrNotEmpty):
+	case errors.Is(err, ErrInUse), errors.Is(err, ErrDamaged), errors.Is(err, ErrNewer), errors.Is(err, ErrKey), errors.Is(err, ErrNotEmpty):
 		return tool.Errorf(tool.Unavailable, tool.NotRun, "the store %s %w", path, err)
 	}
 	return tool.Errorf(tool.Unavailable, tool.NotRun, "cannot use the store %s: %w", path, err)

@@ -30,6 +30,7 @@ type File struct {
 	path     string
 	db       *bolt.DB
 	watchers watchers
+	rings    fileRings
 
 	// These lead to writeLoop. They have no buffers: the callers that wait to send are the queues.
 	smallBatches, largeBatches chan *pendingBatch
@@ -61,7 +62,11 @@ type File struct {
 // Open opens the store at path, and creates it if there is no file. The folder must exist.
 // Open verifies the whole file first, and leaves it untouched if the error is [ErrInUse],
 // [ErrDamaged] or [ErrNewer]. See [File.Dropped] for the damage that it repairs.
-func Open(path string) (*File, error) {
+// An encrypted file gives [ErrKey]: open it with [Config.OpenAll].
+func Open(path string) (*File, error) { return openLocked(path, Config{}.lock()) }
+
+// openRaw opens a file whose values are read as they are stored, even if they are encrypted.
+func openRaw(path string) (*File, error) {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := createEmpty(path); err != nil {
 			return nil, fileError(path, err)
@@ -75,7 +80,7 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, fileError(path, err)
 	}
-	removeOldDrafts(path)
+	removeDrafts(path, abandonedDraftAge)
 	db.AllocSize = growthStep
 	f := &File{
 		path:            path,
@@ -124,10 +129,10 @@ func (f *File) Get(ctx context.Context, key string) (Entry, error) {
 	entry, err := view(ctx, f, func(data *bolt.Bucket) (Entry, error) {
 		name := []byte(key)
 		record := data.Get(name)
-		if record == nil || isLost(data, name, record) {
+		if record == nil || f.hides(data, name, record) {
 			return Entry{}, nil
 		}
-		return readEntry(name, record)
+		return f.readValue(name, record)
 	})
 	entry.Key = key
 	return entry, err
@@ -144,10 +149,10 @@ func (f *File) Scan(ctx context.Context, prefix, after string, limit int) ([]Ent
 			if !bytes.HasPrefix(key, keyPrefix) {
 				break
 			}
-			if isLost(data, key, record) {
+			if f.hides(data, key, record) {
 				continue
 			}
-			entry, err := readEntry(key, record)
+			entry, err := f.readValue(key, record)
 			if err != nil {
 				return nil, err
 			}
@@ -158,6 +163,20 @@ func (f *File) Scan(ctx context.Context, prefix, after string, limit int) ([]Ent
 		}
 		return entries, nil
 	})
+}
+
+// hides reports whether a record counts as absent.
+func (f *File) hides(data *bolt.Bucket, key, record []byte) bool {
+	return isLost(data, key, record) || (f.rings.encrypts() && isKeyring(string(key)))
+}
+
+// readValue returns a record's entry, decrypted.
+func (f *File) readValue(key, record []byte) (Entry, error) {
+	entry, err := readEntry(key, record)
+	if err == nil && f.rings.encrypts() {
+		entry.Value, err = f.rings.decrypt(entry.Key, entry.Value)
+	}
+	return entry, err
 }
 
 // Watch implements [Store].

@@ -18,7 +18,8 @@ import (
 // RestoreOptions say where [Restore] puts a backup.
 type RestoreOptions struct {
 	// Store, if it names a shared store, is where the state that replicas share goes. The
-	// node's file, which has its key, is then left alone if there is one.
+	// node's file, which has its key, is then left alone if there is one. An encrypted backup
+	// needs its key here, and any backup is restored as the EncryptionKey encrypts it.
 	Store Config
 	// Force replaces what is there. A replaced file is kept beside the new one, under a
 	// name that ends in ".replaced". What was in a shared store is deleted.
@@ -34,16 +35,25 @@ func Restore(ctx context.Context, backup, path string, options RestoreOptions) (
 		return report, fileError(backup, err)
 	}
 	defer db.Close()
-	shared, err := options.Store.Open(ctx)
+	lock := options.Store.lock()
+	rings, err := readRings(db, lock)
+	if err != nil {
+		return report, fileError(backup, err)
+	}
+	content := fileEntries(db)
+	if lock.HasKey() {
+		content = rings.reencrypt(content, lock)
+	}
+	shared, err := options.Store.connect(ctx)
 	if err != nil {
 		return report, err
 	}
 	if shared == nil {
-		return report, restoreFile(ctx, fileEntries(db), path, options.Force)
+		return report, restoreFile(ctx, content, path, options.Force)
 	}
 	defer shared.Close()
-	restore := sharedRestore{shared: shared, force: options.Force}
-	if err := restore.run(ctx, fileEntries(db)); err != nil {
+	restore := sharedRestore{shared: shared, force: options.Force, encrypted: lock.HasKey()}
+	if err := restore.run(ctx, content); err != nil {
 		return report, fmt.Errorf("restore into %s: %w", options.Store.backEndName(), err)
 	}
 	_, err = os.Stat(path)
@@ -51,7 +61,7 @@ func Restore(ctx context.Context, backup, path string, options RestoreOptions) (
 		return report, err // nil if the node has a file, which stays as it is
 	}
 	const force = false // a file that appears meanwhile stays too
-	return report, restoreFile(ctx, withoutShared(fileEntries(db)), path, force)
+	return report, restoreFile(ctx, withoutShared(content), path, force)
 }
 
 // restoreFile makes the file at path hold exactly the content.
@@ -135,6 +145,8 @@ const (
 type sharedRestore struct {
 	shared Shared
 	force  bool
+	// encrypted says that the content is.
+	encrypted bool
 	// markVersion is the version of this restore's own mark, or 0 before that is written.
 	markVersion uint64
 }
@@ -146,6 +158,13 @@ func (r *sharedRestore) run(ctx context.Context, content entrySeq) error {
 	}
 	if err := r.deleteOld(ctx); err != nil {
 		return err
+	}
+	if r.encrypted {
+		if err := raiseFormat(ctx, r.shared); err != nil {
+			return err
+		}
+		// What was deleted may have been plain. A login that may not compact can still restore.
+		_ = dropHistory(ctx, r.shared)
 	}
 	if err := r.putNew(ctx, content); err != nil {
 		return err

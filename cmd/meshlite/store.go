@@ -39,7 +39,7 @@ func newStoreBackupCommand(a *app) *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Write a backup, whether or not the node is running",
 		Long: `Write a backup to a file, or to stdout (-), whether or not the node is running. It holds
-the node's key and its logins, so keep it secret.`,
+the node's key and its logins, so keep it secret unless the store is encrypted.`,
 		Example: "meshlite store backup node.bak\nmeshlite store backup - | gzip > node.bak.gz",
 		Args:    argsBetween(1, 1),
 		RunE:    runE(c.run),

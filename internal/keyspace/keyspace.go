@@ -13,6 +13,17 @@ import (
 // docs/store.md says which changes raise it.
 const Format = 1
 
+// EncryptedFormat is the version that an encrypted store records, so that a release which would
+// take its values for plain ones refuses it.
+const EncryptedFormat = 1000 + Format
+
+// An encrypted store has the data keys of the keys that replicas share, and those of a node's own.
+// Whoever has opened it with its key sees neither.
+const (
+	SharedKeyring = "meshlite-keyring"
+	LocalKeyring  = "node/meshlite-keyring"
+)
+
 // A restore writes its mark and then looks for replicas, and a replica registers and then
 // looks for the mark. So if they start together, at least one sees the other.
 const (

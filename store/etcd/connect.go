@@ -55,6 +55,7 @@ func connect(ctx context.Context, cfg store.Config) (store.Shared, error) {
 	s := &etcdStore{
 		name:       "etcd at " + strings.Join(cfg.Etcd, ", "),
 		dataPrefix: cfg.Prefix + "data/",
+		formatKey:  cfg.Prefix + "format",
 		timeout:    cfg.Timeout,
 		leaseTTL:   cfg.Lease,
 	}
@@ -70,7 +71,7 @@ func connect(ctx context.Context, cfg store.Config) (store.Shared, error) {
 		err = s.logIn(ctx, settings)
 	}
 	if err == nil {
-		err = s.checkFormat(ctx, cfg.Prefix+"format")
+		err = s.checkFormat(ctx, s.formatKey)
 	}
 	if err != nil {
 		s.Close()
@@ -169,4 +170,29 @@ func (s *etcdStore) checkFormat(ctx context.Context, key string) error {
 		return tool.Errorf(tool.Unavailable, tool.NotRun, "the store in %s %w", s.name, err)
 	}
 	return nil
+}
+
+// SetFormat records another format version. Package store calls it before it encrypts anything.
+func (s *etcdStore) SetFormat(ctx context.Context, version string) error {
+	return s.do(ctx, repeatable, func(ctx context.Context) error {
+		_, err := s.client.Put(ctx, s.formatKey, version)
+		return err
+	})
+}
+
+// DropHistory compacts etcd up to now, so that no client can read an earlier value of any key.
+// Package store calls it once it has encrypted the values. etcd cannot compact one prefix alone.
+func (s *etcdStore) DropHistory(ctx context.Context) error {
+	now, err := s.read(ctx, s.formatKey)
+	if err != nil {
+		return err
+	}
+	err = s.do(ctx, repeatable, func(ctx context.Context) error {
+		_, err := s.client.Compact(ctx, now.Header.Revision)
+		return err
+	})
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return nil // Another client has just done it.
+	}
+	return err
 }

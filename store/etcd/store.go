@@ -24,6 +24,7 @@ type etcdStore struct {
 
 	name       string // for errors
 	dataPrefix string // starts each of the store's keys in etcd
+	formatKey  string
 	timeout    time.Duration
 	leaseTTL   time.Duration
 

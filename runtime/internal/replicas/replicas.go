@@ -94,8 +94,18 @@ func CheckRestored(ctx context.Context, shared store.Shared) error {
 	return err
 }
 
-// register claims the node's key. It looks for a restore only afterwards, because a restore
-// does the same two steps in the other order.
+// checkNotEncrypted returns an error if shared has been encrypted since this node opened it with
+// no key. A node that has the key does not see the keyring.
+func checkNotEncrypted(ctx context.Context, shared store.Shared) error {
+	ring, err := shared.Get(ctx, keyspace.SharedKeyring)
+	if ring.Version != 0 {
+		return fmt.Errorf("the shared store %w, and store.encryptionKey is not set", store.ErrKey)
+	}
+	return err
+}
+
+// register claims the node's key. It looks for a restore or an encryption only afterwards, because
+// those do the same two steps in the other order.
 func (m *Membership) register(ctx context.Context) (*store.Claim, error) {
 	record, err := json.Marshal(m.Self)
 	if err != nil {
@@ -105,7 +115,11 @@ func (m *Membership) register(ctx context.Context) (*store.Claim, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := CheckRestored(ctx, m.Store); err != nil {
+	err = CheckRestored(ctx, m.Store)
+	if err == nil {
+		err = checkNotEncrypted(ctx, m.Store)
+	}
+	if err != nil {
 		claim.Release()
 		return nil, err
 	}

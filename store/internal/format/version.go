@@ -24,6 +24,9 @@ func Damagedf(message string, args ...any) error {
 // Current returns the format version that a new store records.
 func Current() string { return strconv.Itoa(keyspace.Format) }
 
+// Encrypted returns the format version that an encrypted store records.
+func Encrypted() string { return strconv.Itoa(keyspace.EncryptedFormat) }
+
 // Check returns nil if this program can use a store that records the given format version.
 // Otherwise the error is [ErrNewer] or [ErrDamaged].
 func Check(recorded []byte) error {
@@ -31,7 +34,7 @@ func Check(recorded []byte) error {
 	if err != nil || version < 1 {
 		return Damagedf("its format is %.20q, which is no version", recorded)
 	}
-	if version > keyspace.Format {
+	if version > keyspace.Format && version != keyspace.EncryptedFormat {
 		return fmt.Errorf("%w: it has format %d and this one reads format %d, so upgrade meshlite", ErrNewer, version, keyspace.Format)
 	}
 	return nil
