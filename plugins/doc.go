@@ -26,7 +26,8 @@
 // [Options.Limits] bound memory, instances and the sizes of modules and messages. A call's
 // context is all that bounds its time, so give it a deadline: the guest is stopped when the
 // context ends, even in an endless loop. The guests of a Host take turns on the processors, in
-// equal shares for each plugin, and let the program's other goroutines go first.
+// equal shares for each plugin, and let the program's other goroutines go first. A [Group] gives
+// the plugins of one owner one share, and limits of their own.
 //
 // # Errors
 //

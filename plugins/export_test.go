@@ -82,3 +82,10 @@ func (h *Host) BlockCompiling() (unblock func()) {
 		}
 	}
 }
+
+// WaitingCalls counts the calls that wait for one of the group's instances.
+func (g *Group) WaitingCalls() int {
+	g.permits.mu.Lock()
+	defer g.permits.mu.Unlock()
+	return len(g.permits.waiters)
+}

@@ -177,9 +177,14 @@ func (h *Host) sweep(ctx context.Context) {
 
 // poolsByLastUse returns the pools that hold compiled code, the least recently used first.
 func (h *Host) poolsByLastUse() []*instancePool {
+	return h.selectPoolsByLastUse(func(*instancePool) bool { return true })
+}
+
+func (h *Host) selectPoolsByLastUse(wanted func(*instancePool) bool) []*instancePool {
 	h.mu.Lock()
 	pools := slices.Collect(maps.Keys(h.pools))
 	h.mu.Unlock()
+	pools = slices.DeleteFunc(pools, func(pool *instancePool) bool { return !wanted(pool) })
 	lastUse := make(map[*instancePool]time.Time, len(pools))
 	for _, pool := range pools {
 		lastUse[pool] = pool.lastUsed()

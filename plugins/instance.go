@@ -52,10 +52,14 @@ type instance struct {
 	broken          bool        // by a trap, an exit or an interruption
 	hasOwnCatalogue bool        // its catalogue differs from that of a fresh instance
 	idleSince       time.Time
+	permit          permit // while a pool has lent it
 }
 
 func newInstance(plugin *Plugin, code *compiledCode) *instance {
 	plugin.host.instanceCount.Add(1)
+	if group := plugin.spec.Group; group != nil {
+		group.addInstance()
+	}
 	return &instance{
 		plugin: plugin,
 		code:   code,
@@ -85,7 +89,9 @@ func startInstance(ctx context.Context, plugin *Plugin, code *compiledCode, run 
 		inst.postponeIfMemoryIsShort()
 		inst.close()
 		failure := plugin.redactedError(err)
-		return nil, tool.Errorf(failure.Code, tool.NotRun, "start an instance: %s", failure.Message)
+		failure.Outcome = tool.NotRun
+		failure.Message = "start an instance: " + failure.Message
+		return nil, failure
 	}
 	return inst, nil
 }
@@ -138,6 +144,12 @@ func (inst *instance) instantiate(ctx context.Context, config wazero.ModuleConfi
 func (inst *instance) invoke(inv *invocation, enterGuest func(context.Context) error) (err error) {
 	inv.plugin = inst.plugin
 	inv.instance = inst
+	if inst.plugin.spec.Group != nil {
+		if err := inst.chargeComputing(0, tool.NotRun); err != nil {
+			return err
+		}
+		defer inst.chargeLastSlice()
+	}
 	if !inst.turn.Begin(inv.ctx) {
 		return tool.Interrupted(inv.ctx, tool.NotRun)
 	}
@@ -238,6 +250,9 @@ func (inst *instance) close() {
 	}
 	inst.memory.Close()
 	inst.plugin.host.instanceCount.Add(-1)
+	if group := inst.plugin.spec.Group; group != nil {
+		group.instances.Add(-1)
+	}
 }
 
 // An outputWriter is a guest's standard output or standard error. It ends a call that floods it.

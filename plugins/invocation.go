@@ -57,8 +57,15 @@ func (inv *invocation) checkpoint() {
 // The meter calls it as the guest computes. So must the host after it has worked for the guest,
 // which takes no fuel.
 func (inv *invocation) yield() {
-	inv.instance.turn.Tick(inv.ctx)
+	inst := inv.instance
+	inst.turn.Tick(inv.ctx)
 	inv.checkpoint()
+	if inv.plugin.spec.Group == nil {
+		return
+	}
+	if used := inst.turn.TakeComputed(); used > 0 {
+		inv.stopOn(inst.chargeComputing(used, tool.Unknown))
+	}
 }
 
 // checkInCall refuses a guest that is only starting or describing itself.

@@ -7,21 +7,52 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// A memoryLedger counts what the instances of each plugin hold of limits.pluginTotalMemory.
+// A memoryHolder is a group, or else a plugin that is in none. A plugin goes by its name, so that
+// its versions count together.
+type memoryHolder struct {
+	group  *Group
+	plugin string
+}
+
+func (p *Plugin) memoryHolder() memoryHolder {
+	if p.spec.Group != nil {
+		return memoryHolder{group: p.spec.Group}
+	}
+	return memoryHolder{plugin: p.name}
+}
+
+// exceedsQuota reports whether the holder is a group that may not hold so much.
+func (h memoryHolder) exceedsQuota(size tool.Size) bool {
+	if h.group == nil {
+		return false
+	}
+	limit := tool.Size(h.group.memoryLimit.Load())
+	return limit > 0 && size > limit
+}
+
+// A memoryLedger counts what the instances of each holder have of limits.pluginTotalMemory.
 //
-// A plugin may hold three quarters of what the others leave. So one that is alone can use most
+// A holder may have three quarters of what the others leave. So one that is alone can use most
 // of the memory, and however many are greedy, each leaves room for a smaller one.
-// The exception is a plugin's only instance, which may hold all that the others leave.
+// The exception is a holder's only instance, which may have all that the others leave.
 type memoryLedger struct {
 	limit tool.Size
 
 	mu    sync.Mutex
 	total tool.Size
-	held  map[string]tool.Size // by the plugin's name, so that its versions count together
+	held  map[memoryHolder]tool.Size
+	// namesHidden is set once the host has a group, whose owner could be shown any plugin's refusal.
+	namesHidden bool
 }
 
 func newMemoryLedger(limit tool.Size) *memoryLedger {
-	return &memoryLedger{limit: limit, held: map[string]tool.Size{}}
+	return &memoryLedger{limit: limit, held: map[memoryHolder]tool.Size{}}
+}
+
+func (l *memoryLedger) hideNames() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.namesHidden = true
 }
 
 // shareOf returns how much a plugin may hold of the memory that others leave.
@@ -33,33 +64,33 @@ func shareOf(left tool.Size, onlyInstance bool) tool.Size {
 }
 
 // take reserves memory for an instance that already holds own, or reports false if that would be
-// more than its plugin's share.
-func (l *memoryLedger) take(plugin string, own, size tool.Size) bool {
+// more than its holder's share or quota.
+func (l *memoryLedger) take(holder memoryHolder, own, size tool.Size) bool {
 	if size == 0 {
-		return true // Even a plugin that others have since pushed over its share may ask for nothing.
+		return true // Even a holder that others have since pushed over its share may ask for nothing.
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	held := l.held[plugin]
-	if held+size > shareOf(l.limit-l.total+held, held == own) {
+	held := l.held[holder]
+	if holder.exceedsQuota(held+size) || held+size > shareOf(l.limit-l.total+held, held == own) {
 		return false
 	}
-	l.held[plugin] = held + size
+	l.held[holder] = held + size
 	l.total += size
 	return true
 }
 
 // release undoes take.
-func (l *memoryLedger) release(plugin string, size tool.Size) {
+func (l *memoryLedger) release(holder memoryHolder, size tool.Size) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.total -= size
-	held := l.held[plugin] - size
+	held := l.held[holder] - size
 	if held == 0 {
-		delete(l.held, plugin)
+		delete(l.held, holder)
 		return
 	}
-	l.held[plugin] = held
+	l.held[holder] = held
 }
 
 func (l *memoryLedger) used() tool.Size {
@@ -68,23 +99,38 @@ func (l *memoryLedger) used() tool.Size {
 	return l.total
 }
 
-// couldFit reports whether take would succeed if the other plugins held nothing.
-func (l *memoryLedger) couldFit(plugin string, own, size tool.Size) bool {
+// couldFit reports whether take would succeed if the others held nothing.
+func (l *memoryLedger) couldFit(holder memoryHolder, own, size tool.Size) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	held := l.held[plugin]
-	return held+size <= shareOf(l.limit, held == own)
+	held := l.held[holder]
+	return !holder.exceedsQuota(held+size) && held+size <= shareOf(l.limit, held == own)
 }
 
-// refusal returns the error for a take that failed. It blames whichever plugin wants the most.
-func (l *memoryLedger) refusal(plugin string, own, size tool.Size) error {
+func (l *memoryLedger) heldBy(holder memoryHolder) tool.Size {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	held := l.held[plugin]
+	return l.held[holder]
+}
+
+// refusal returns the error for a take that failed. Where it may, it blames the plugin that wants the most.
+func (l *memoryLedger) refusal(holder memoryHolder, own, size tool.Size) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := l.held[holder]
+	if holder.exceedsQuota(held + size) {
+		return tool.Errorf(tool.Overloaded, tool.NotRun, "the instances would hold %s, and their quota of memory is %s",
+			held+size, tool.Size(holder.group.memoryLimit.Load()))
+	}
+	if l.namesHidden {
+		return tool.Errorf(tool.Overloaded, tool.NotRun,
+			"the instances would hold %s, which is more than their share of the memory for all plugins (limits.pluginTotalMemory)", held+size)
+	}
+	plugin := holder.plugin
 	largest, most := plugin, held+size
 	for other, otherHeld := range l.held {
 		if otherHeld > most {
-			largest, most = other, otherHeld
+			largest, most = other.plugin, otherHeld
 		}
 	}
 	if largest != plugin {
@@ -118,25 +164,25 @@ func (b *instanceBudget) Take(n int) error {
 }
 
 func (b *instanceBudget) reserve(size tool.Size) error {
-	host, name := b.plugin.host, b.plugin.name
+	host, holder := b.plugin.host, b.plugin.memoryHolder()
 	ledger := host.instanceMemory
-	if ledger.take(name, b.held, size) {
+	if ledger.take(holder, b.held, size) {
 		return nil
 	}
 	for _, pool := range host.poolsByLastUse() {
-		// Other plugins keep their instances unless to close them could help.
-		if pool.plugin.name != name && !ledger.couldFit(name, b.held, size) {
+		// Others keep their instances unless to close them could help.
+		if pool.plugin.memoryHolder() != holder && !ledger.couldFit(holder, b.held, size) {
 			continue
 		}
 		pool.dropInstances(time.Now())
-		if ledger.take(name, b.held, size) {
+		if ledger.take(holder, b.held, size) {
 			return nil
 		}
 	}
-	return ledger.refusal(name, b.held, size)
+	return ledger.refusal(holder, b.held, size)
 }
 
 func (b *instanceBudget) Release(n int) {
 	b.held -= tool.Size(n)
-	b.plugin.host.instanceMemory.release(b.plugin.name, tool.Size(n))
+	b.plugin.host.instanceMemory.release(b.plugin.memoryHolder(), tool.Size(n))
 }

@@ -78,7 +78,7 @@ func (h *Host) NewPlugin(name string, spec Spec) (*Plugin, error) {
 	if err != nil {
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)
 	}
-	return &Plugin{
+	plugin := &Plugin{
 		host:       h,
 		name:       name,
 		spec:       spec,
@@ -87,7 +87,12 @@ func (h *Host) NewPlugin(name string, spec Spec) (*Plugin, error) {
 		guestLog:   guestlog.New(log, redactor),
 		httpClient: httpClient,
 		cache:      memorycache.New(maxCacheSize, h.cacheMemory),
-	}, nil
+	}
+	if group := spec.Group; group != nil {
+		plugin.processors.Team = &group.processors
+		plugin.cache = memorycache.New(maxCacheSize, group.cacheMemory, h.cacheMemory)
+	}
+	return plugin, nil
 }
 
 // A backgroundRun is the call of Run that Start makes.

@@ -156,18 +156,24 @@ func (p *instancePool) acquire(ctx context.Context, route *tool.Route) (*instanc
 	if err != nil {
 		return nil, sharedSlot, err
 	}
-	inst, code := p.idleInstanceOrCode()
-	if inst != nil {
-		return inst, taken, nil
+	granted, err := p.plugin.admit(ctx, route.Depth)
+	if err != nil {
+		p.release(taken, nil)
+		return nil, sharedSlot, err
 	}
-	err = code.wait(ctx)
-	if err == nil {
+	inst, code := p.idleInstanceOrCode()
+	if inst == nil {
+		err = code.wait(ctx)
+	}
+	if inst == nil && err == nil {
 		inst, err = startInstance(ctx, p.plugin, code, nil)
 	}
 	if err != nil {
+		granted.release()
 		p.release(taken, nil)
 		return nil, sharedSlot, p.plugin.redactedError(err)
 	}
+	inst.permit = granted
 	return inst, taken, nil
 }
 
@@ -195,7 +201,11 @@ func (p *instancePool) idleInstanceOrCode() (*instance, *compiledCode) {
 
 // release gives back a slot and its instance, which is nil if the caller never got one.
 func (p *instancePool) release(taken slot, inst *instance) {
-	if inst != nil && !inst.reusable() {
+	if inst != nil {
+		defer inst.permit.release()
+	}
+	group := p.plugin.spec.Group
+	if inst != nil && (!inst.reusable() || group != nil && group.isOverfull()) {
 		p.discard(inst)
 		inst = nil
 	}
@@ -233,6 +243,18 @@ func (p *instancePool) dropInstances(since time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.dropInstancesLocked(since)
+}
+
+// dropOldestInstance closes the instance that has been idle for longest, if there is one.
+func (p *instancePool) dropOldestInstance() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == 0 {
+		return false
+	}
+	p.discard(p.idle[0])
+	p.idle = slices.Delete(p.idle, 0, 1)
+	return true
 }
 
 func (p *instancePool) dropInstancesLocked(since time.Time) {

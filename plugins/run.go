@@ -59,6 +59,11 @@ func (p *Plugin) execute(ctx context.Context, current *version, call *tool.Call,
 		return tool.Result{}, tool.Errorf(tool.Invalid, tool.NotRun, "only a module with the native ABI can have durable tools")
 	}
 
+	granted, err := p.admit(ctx, 0)
+	if err != nil {
+		return tool.Result{}, execution.Postpone(err)
+	}
+	defer granted.release()
 	execution.Ready()
 	inst, err := startInstance(ctx, p, code, &runGuest{Execution: execution})
 	if err != nil {

@@ -164,6 +164,12 @@ func (s *mcpServer) start(ctx context.Context) (Pipes, error) {
 
 // runInstance runs the module's _start, and returns why it ended.
 func (s *mcpServer) runInstance(ctx context.Context, stdin *os.File, stdout io.Writer) error {
+	// The instances in its way may be other servers, which never end, so it waits only as a nested call does.
+	granted, err := s.plugin.admit(ctx, 1)
+	if err != nil {
+		return errors.New(s.plugin.redactedError(err).Message)
+	}
+	defer granted.release()
 	inst := newInstance(s.plugin, s.code)
 	defer inst.close()
 	inst.activity = &s.activity
@@ -171,7 +177,7 @@ func (s *mcpServer) runInstance(ctx context.Context, stdin *os.File, stdout io.W
 		WithStdin(stdin).
 		WithStdout(outputWriter{instance: inst, to: io.MultiWriter(&s.activity, stdout)}).
 		WithStderr(outputWriter{instance: inst, to: &inst.stderr})
-	err := inst.invoke(&invocation{ctx: ctx}, func(ctx context.Context) error {
+	err = inst.invoke(&invocation{ctx: ctx}, func(ctx context.Context) error {
 		if err := inst.instantiate(ctx, config, "_start"); err != nil {
 			return err
 		}

@@ -59,6 +59,9 @@ type Spec struct {
 	// Allow is what the plugin is granted. The zero value grants nothing.
 	Allow Allow
 
+	// Group is nil, or a group of the plugin's host whose limits it shares.
+	Group *Group
+
 	// State stores the keys of a plugin that has [Allow.State]. If it is nil, the plugin
 	// has neither state nor a cache.
 	State State

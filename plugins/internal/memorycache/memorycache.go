@@ -17,7 +17,7 @@ const entryOverhead = 160
 // A Cache is safe for concurrent use. Values are immutable.
 type Cache struct {
 	limit  int
-	shared *quota.Budget // of all caches
+	shared []*quota.Budget // of all caches, and of some
 
 	mu      sync.Mutex
 	size    int
@@ -33,8 +33,8 @@ type entry struct {
 
 func (e *entry) size() int { return len(e.key) + len(e.value) + entryOverhead }
 
-// New returns a cache of up to limit bytes, which it also takes from the shared budget.
-func New(limit tool.Size, shared *quota.Budget) *Cache {
+// New returns a cache of up to limit bytes, which it also takes from each shared budget.
+func New(limit tool.Size, shared ...*quota.Budget) *Cache {
 	return &Cache{limit: int(limit), shared: shared, entries: map[string]*list.Element{}}
 }
 
@@ -81,7 +81,7 @@ func (c *Cache) reserveLocked(size int) error {
 		c.removeLocked(c.recent.Back())
 	}
 	for {
-		if c.shared.Take(size) {
+		if c.takeShared(size) {
 			c.size += size
 			return nil
 		}
@@ -89,6 +89,23 @@ func (c *Cache) reserveLocked(size int) error {
 			return tool.Errorf(tool.Overloaded, tool.NotRun, "plugins' caches are full")
 		}
 		c.removeLocked(c.recent.Back())
+	}
+}
+
+// takeShared takes size bytes from all the shared budgets, or from none.
+func (c *Cache) takeShared(size int) bool {
+	for i, budget := range c.shared {
+		if !budget.Take(size) {
+			release(c.shared[:i], size)
+			return false
+		}
+	}
+	return true
+}
+
+func release(budgets []*quota.Budget, size int) {
+	for _, budget := range budgets {
+		budget.Release(size)
 	}
 }
 
@@ -116,5 +133,5 @@ func (c *Cache) removeLocked(element *list.Element) {
 	e := c.recent.Remove(element).(*entry)
 	delete(c.entries, e.key)
 	c.size -= e.size()
-	c.shared.Release(e.size())
+	release(c.shared, e.size())
 }

@@ -11,6 +11,9 @@ const (
 	// maxSlice is the longest slice, and the most that one is charged. A slice that seems longer has
 	// most likely waited for a disk or for the system.
 	maxSlice = 10 * time.Millisecond
+	// maxMeasured is the most of one slice that counts as computed. It is longer than maxSlice, since
+	// one instruction can fill all of a guest's memory.
+	maxMeasured = 100 * time.Millisecond
 	// rotation is how long a guest stays ahead of the others of its share. To change at each slice
 	// would empty the processor's caches too often.
 	rotation = 5 * time.Millisecond
@@ -39,19 +42,32 @@ type Guest struct {
 	sliceStart time.Duration // moved forward by the length of each pause
 	pauseStart time.Duration
 	ahead      time.Duration // how long it has computed since it last went to the back of its queue
+	computed   time.Duration // since the last TakeComputed
 }
 
 // NewGuest returns a guest whose time is charged to a share.
 func (s *Scheduler) NewGuest(share *Share) Guest { return Guest{scheduler: s, share: share} }
 
-// Begin returns at once, unless the share's guests already occupy every processor. Then not even the
+// Begin returns at once, unless the guests of the share or its team already occupy every processor. Then not even the
 // first slice is free, since a burst of those would add up. It reports false if ctx ends first.
 func (g *Guest) Begin(ctx context.Context) bool {
-	if !g.scheduler.saturatedBy(g.share.busy.Load()) {
-		return true
+	if g.scheduler.saturatedBy(g.share.account().busy.Load()) {
+		const keepsPlace = false
+		return g.startSlice(ctx, 0, keepsPlace)
 	}
-	const keepsPlace = false
-	return g.startSlice(ctx, 0, keepsPlace)
+	if g.share.Team != nil {
+		g.slice = minSlice
+		g.sliceStart = now()
+	}
+	return true
+}
+
+// TakeComputed returns the length of the slices that have ended since it was last called. Unless the
+// guest is in a team, that leaves out the start of each call.
+func (g *Guest) TakeComputed() time.Duration {
+	computed := g.computed
+	g.computed = 0
+	return computed
 }
 
 // Tick waits for a turn if the guest's slice is over, or until ctx ends. Call it often while the
@@ -70,6 +86,7 @@ func (g *Guest) Tick(ctx context.Context) {
 		g.busy = true
 		g.countBusy(1)
 	}
+	g.computed += min(used, maxMeasured)
 	g.ahead += used
 	if g.ahead >= rotation {
 		g.ahead = 0
@@ -81,11 +98,11 @@ func (g *Guest) Tick(ctx context.Context) {
 func (g *Guest) startSlice(ctx context.Context, used time.Duration, keepsPlace bool) bool {
 	s := g.scheduler
 	g.hasTurn = s.take(ctx, g, used, keepsPlace)
+	g.sliceStart = now()
 	if !g.hasTurn {
 		return false
 	}
 	g.slice = minSlice
-	g.sliceStart = now()
 	if s.saturatedBy(s.busy.Load()) {
 		waitStart := g.sliceStart
 		s.poller.wait()
@@ -134,8 +151,10 @@ func (g *Guest) End() {
 		return
 	}
 	g.Resume()
+	used := now() - g.sliceStart
+	g.computed += min(used, maxMeasured)
 	if g.hasTurn || g.busy {
-		g.scheduler.charge(g.share, min(now()-g.sliceStart, g.slice))
+		g.scheduler.charge(g.share, min(used, g.slice))
 	}
 	g.Release()
 	g.countBusy(-1)
@@ -146,7 +165,7 @@ func (g *Guest) End() {
 
 func (g *Guest) countBusy(change int32) {
 	if g.busy {
-		g.share.busy.Add(change)
+		g.share.account().busy.Add(change)
 		g.scheduler.busy.Add(change)
 	}
 }

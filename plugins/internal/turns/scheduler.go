@@ -1,5 +1,5 @@
-// Package turns shares the processors among guests, fairly by plugin, and lets the rest of the
-// program go first.
+// Package turns shares the processors among guests, fairly by team and then by plugin, and lets
+// the rest of the program go first.
 //
 // Go's scheduler gives each goroutine 10 ms in rotation, and looks at the network only when it has
 // nothing to run, or every 10 ms. So a few dozen guests that compute would delay every request by
@@ -24,26 +24,64 @@ import (
 type Scheduler struct {
 	// processors is GOMAXPROCS as of the last request for a turn.
 	processors atomic.Int32
-	// busy is the sum of the shares' busy.
+	// busy is the sum of the accounts' busy.
 	busy   atomic.Int32
 	poller poller
 
 	mu      sync.Mutex
 	taken   int32
 	waiting []*Share // those that have a queue
-	// floor is what the share that last got a turn had used. A share that asks for a turn is
+	// floor is what the account that last got a turn had used. An account that asks for a turn is
 	// raised to it, so that it cannot save up time while it is idle.
+	floor time.Duration
+}
+
+// An account is what competes for the processors: a team, or a share that is in none.
+type account struct {
+	// busy counts the guests that are past their first slice, and are not paused.
+	busy atomic.Int32
+	used time.Duration // guarded by the scheduler's lock
+}
+
+// A Team is shares that together get as much time as one share outside it. Its guests also
+// measure all the time that they compute: see [Guest.TakeComputed]. Its zero value is ready to use.
+type Team struct {
+	account
+	// floor is to the team's shares what the scheduler's is to accounts. The same lock guards it.
 	floor time.Duration
 }
 
 // A Share is one plugin's account with a [Scheduler]. Its zero value is ready to use.
 type Share struct {
-	// busy counts the guests that are past their first slice, and are not paused.
-	busy atomic.Int32
+	// Team is nil for a share that stands alone. It must not change once the share is in use.
+	Team *Team
 
-	// The scheduler's lock guards these.
-	used  time.Duration
-	queue []*Guest
+	own   account
+	queue []*Guest // guarded by the scheduler's lock
+}
+
+// account returns the account by which the share competes with those outside its team.
+func (s *Share) account() *account {
+	if s.Team != nil {
+		return &s.Team.account
+	}
+	return &s.own
+}
+
+// chargeLocked adds to the time that the share and its team have used.
+func (s *Share) chargeLocked(used time.Duration) {
+	s.own.used += used
+	if s.Team != nil {
+		s.Team.used += used
+	}
+}
+
+// compareUseLocked orders shares by who should get the next turn.
+func compareUseLocked(a, b *Share) int {
+	if a.Team == b.Team {
+		return cmp.Compare(a.own.used, b.own.used)
+	}
+	return cmp.Compare(a.account().used, b.account().used)
 }
 
 // Close releases the scheduler's descriptors. Guests that still run go on taking turns.
@@ -64,7 +102,11 @@ func (s *Scheduler) take(ctx context.Context, g *Guest, used time.Duration, keep
 	s.processors.Store(int32(runtime.GOMAXPROCS(0)))
 	share := g.share
 	s.mu.Lock()
-	share.used = max(share.used+used, s.floor)
+	share.chargeLocked(used)
+	share.account().used = max(share.account().used, s.floor)
+	if share.Team != nil {
+		share.own.used = max(share.own.used, share.Team.floor)
+	}
 	if g.hasTurn {
 		s.taken--
 	}
@@ -113,14 +155,17 @@ func (s *Scheduler) giveBack() {
 func (s *Scheduler) charge(share *Share, used time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	share.used += used
+	share.chargeLocked(used)
 }
 
 // grantLocked gives each free turn to the waiting share that has used the least.
 func (s *Scheduler) grantLocked() {
 	for len(s.waiting) > 0 && s.taken < s.processors.Load() {
-		share := slices.MinFunc(s.waiting, func(a, b *Share) int { return cmp.Compare(a.used, b.used) })
-		s.floor = max(s.floor, share.used)
+		share := slices.MinFunc(s.waiting, compareUseLocked)
+		s.floor = max(s.floor, share.account().used)
+		if team := share.Team; team != nil {
+			team.floor = max(team.floor, share.own.used)
+		}
 		s.taken++
 		share.queue[0].granted <- struct{}{}
 		s.dequeueLocked(share, 0)
