@@ -24,6 +24,7 @@ interface Step {
 
 const EnginePromise = Promise;
 const steps = new Map<number, Step>();
+const beginListeners: (() => void)[] = [];
 
 let handler: Handler = () => Promise.reject(new Error("the plugin has no tools"));
 /** Gives the place of the code that is being run, for a failure that has no stack of its own. */
@@ -37,6 +38,11 @@ let isServer = false;
 
 export function setHandler(newHandler: Handler): void {
   handler = newHandler;
+}
+
+/** Adds a function that is called before each call, to drop what the snapshot or another call has left. */
+export function onBegin(listener: () => void): void {
+  beginListeners.push(listener);
 }
 
 /** Names the stack, such as where a tool was defined, that is shown when a call can never end. */
@@ -156,6 +162,9 @@ native.hooks = {
     output = undefined;
     currentPlace = () => "";
     forgetPromises();
+    for (const listener of beginListeners) {
+      listener();
+    }
     // Timers that the bundle set while it was loaded belong to no call.
     for (let timer = nextTimer(); timer !== undefined; timer = nextTimer()) {
       removeTimer(timer);

@@ -1,8 +1,44 @@
-// The globals of the web platform that the engine lacks.
+// The globals of the web platform that the engine lacks, except for those of network.ts. None reaches outside the guest.
 
-import { addTimer, removeTimer, type Timer } from "../core/timers.ts";
+import { native } from "../core/native.ts";
+import { structuredClone } from "./clone.ts";
+import { console } from "./console.ts";
+import { TextDecoder, TextEncoder } from "./encoding.ts";
+import { AbortController, AbortSignal, CustomEvent, Event, EventTarget } from "./events.ts";
+import { installGlobals } from "./install.ts";
+import { crypto, random } from "./random.ts";
+import { clearTimeout, setImmediate, setInterval, setTimeout } from "./timers.ts";
+import { URL, URLSearchParams } from "./url.ts";
 
-Object.assign(globalThis, {
-  setTimeout: (callback: () => void, delay = 0): Timer => addTimer(callback, delay),
-  clearTimeout: removeTimer,
+// The engine's own counts from when the snapshot was made, which a replay on another node would not share.
+const performance = {
+  now: (): number => native.now(),
+  get timeOrigin(): number {
+    return Date.now() - native.now();
+  },
+};
+
+Math.random = random;
+
+installGlobals({
+  AbortController,
+  AbortSignal,
+  clearImmediate: clearTimeout,
+  clearInterval: clearTimeout,
+  clearTimeout,
+  console,
+  crypto,
+  CustomEvent,
+  Event,
+  EventTarget,
+  performance,
+  self: globalThis,
+  setImmediate,
+  setInterval,
+  setTimeout,
+  structuredClone,
+  TextDecoder,
+  TextEncoder,
+  URL,
+  URLSearchParams,
 });
