@@ -75,6 +75,7 @@ linters:
             - "!$test"
           deny:
             - {pkg: go.etcd.io/etcd, desc: the program supplies store/etcd through Config}
+            - {pkg: github.com/evanw/esbuild, desc: the program supplies plugins/js through Config}
             - {pkg: oras.land, desc: the program supplies plugins/oci through Config}
             - {pkg: github.com/spf13, desc: it belongs to the command}
             - {pkg: github.com/prometheus, desc: it belongs to the command}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/plugins/internal/extism"
+	"github.com/meshlite/meshlite/plugins/internal/quickjs"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -31,7 +32,7 @@ var (
 	twoInts = []api.ValueType{api.ValueTypeI32, api.ValueTypeI32}
 )
 
-// An abi is a calling convention between the host and a guest: [nativeABI] or [hyperMCPABI].
+// An abi is a calling convention between the host and a guest: [nativeABI], [jsABI] or [hyperMCPABI].
 // Each runs under the same pool, limits and grants.
 type abi interface {
 	// name is the Kind that an [Inspection] reports.
@@ -73,6 +74,9 @@ func detectABI(module wazero.CompiledModule) (abi, error) {
 	call := exports["call"]
 	if call != nil && slices.Equal(call.ParamTypes(), twoInts) && slices.Equal(call.ResultTypes(), oneInt) {
 		return nativeABI{}, checkNativeModule(module)
+	}
+	if quickjs.IsEngine(exports) {
+		return jsABI{}, nil
 	}
 	if version := extism.Version(exports); version > 0 {
 		return hyperMCPABI{version}, nil

@@ -48,26 +48,50 @@ func (p *Plugin) newAction(kind durable.Kind, name string, reply func(tool.Resul
 
 // perform carries an action out for an ordinary call.
 func (inv *invocation) perform(action *durable.Action, asks bool) (tool.Result, error) {
-	if err := inv.checkInCall(); err != nil {
+	if err := inv.prepare(action, asks); err != nil {
 		return tool.Result{}, err
+	}
+	inv.instance.turn.Pause()
+	defer inv.instance.turn.Resume()
+	return inv.carryOut(inv.ctx, action)
+}
+
+// prepare does the part of an action that needs the guest's goroutine, or says why it is refused.
+func (inv *invocation) prepare(action *durable.Action, asks bool) error {
+	isServer := inv.instance.activity != nil
+	if isServer && action.Kind == durable.Request {
+		return action.Refusal // A server's work belongs to no call.
+	}
+	if err := inv.checkInCall(); err != nil {
+		return err
 	}
 	if asks {
 		if err := inv.releaseStateToAsk(); err != nil {
-			return tool.Result{}, err
+			return err
 		}
 	}
 	if action.Refusal != nil {
-		return tool.Result{}, action.Refusal
+		return action.Refusal
 	}
-	ctx := inv.ctx
+	switch action.Kind {
+	case durable.StartTask:
+		action.Call.Route.Detached = true
+		if inv.tx == nil && inv.call.Caller.Can(tool.Elicit) {
+			action.Call.Back = inv.call.Back // A rule may ask the user to confirm.
+		}
+	case durable.CallTool:
+		inv.nest(action.Call)
+	}
+	return nil
+}
+
+// carryOut waits for a prepared action. Any goroutine may call it.
+func (inv *invocation) carryOut(ctx context.Context, action *durable.Action) (tool.Result, error) {
 	if action.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, action.Timeout)
 		defer cancel()
 	}
-
-	inv.instance.turn.Pause()
-	defer inv.instance.turn.Resume()
 	switch action.Kind {
 	case durable.Request:
 		return tool.Result{}, action.Send(ctx)
@@ -77,13 +101,7 @@ func (inv *invocation) perform(action *durable.Action, asks bool) (tool.Result, 
 	case durable.WaitSignal:
 		return tool.Result{}, notInRunError("wait for a signal")
 	case durable.StartTask:
-		action.Call.Route.Detached = true
 		ctx = durable.WithStart(ctx, durable.Start{At: action.At})
-		if inv.tx == nil && inv.call.Caller.Can(tool.Elicit) {
-			action.Call.Back = inv.call.Back // A rule may ask the user to confirm.
-		}
-	case durable.CallTool:
-		inv.nest(action.Call)
 	}
 	if err := inv.plugin.checkToolsKept(); err != nil {
 		return tool.Result{}, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/meshlite/meshlite/plugins/internal/linearmemory"
 	"github.com/meshlite/meshlite/plugins/internal/meter"
+	"github.com/meshlite/meshlite/plugins/internal/quickjs"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -27,7 +28,8 @@ type compiledCode struct {
 	cache    wazero.CompilationCache
 	compiled wazero.CompiledModule
 	image    *linearmemory.Image
-	abi      abi // nil for an MCP server
+	abi      abi     // nil for an MCP server
+	js       *jsCode // nil unless the module is JavaScript, and the fields above are its engine's
 }
 
 // holdCode returns a module's code at once, and compiles it in the background if need be.
@@ -80,6 +82,10 @@ func (c *compiledCode) unregisterLocked() {
 }
 
 func (c *compiledCode) close() {
+	if c.js != nil {
+		c.js.close()
+		return
+	}
 	if c.image != nil {
 		c.image.Close()
 	}
@@ -114,6 +120,16 @@ func (c *compiledCode) failed() bool {
 	}
 }
 
+// succeeded reports whether the code is ready for use.
+func (c *compiledCode) succeeded() bool {
+	select {
+	case <-c.ready:
+		return c.err == nil
+	default:
+		return false
+	}
+}
+
 // isMCPServer may be called once the code is ready.
 func (c *compiledCode) isMCPServer() bool { return c.abi == nil }
 
@@ -121,12 +137,14 @@ func (c *compiledCode) isMCPServer() bool { return c.abi == nil }
 func (c *compiledCode) compileInBackground() {
 	defer close(c.ready)
 	defer c.release()
-	host := c.host
 	c.err = c.loadOrCompile()
+	if c.js != nil {
+		c.err = c.awaitEngine() // The engine needs a slot of its own.
+	}
 	if c.err != nil {
-		host.mu.Lock()
+		c.host.mu.Lock()
 		c.unregisterLocked()
-		host.mu.Unlock()
+		c.host.mu.Unlock()
 	}
 }
 
@@ -135,6 +153,13 @@ func (c *compiledCode) compile(mayCompile bool) error {
 	wasm, err := c.module.read()
 	if err != nil {
 		return err
+	}
+	engine, bundle, err := quickjs.Unpack(wasm)
+	if err != nil {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "the module cannot be used: %w", err)
+	}
+	if bundle != nil {
+		return c.holdEngine(engine, bundle)
 	}
 	wasm, data, err := meter.RewriteAndSplit(wasm)
 	if err != nil {
@@ -178,7 +203,10 @@ func (c *compiledCode) compileWithCache(wasm []byte, dir string) (err error) {
 
 // link adds the host modules that the guest may import.
 func (c *compiledCode) link(ctx context.Context) error {
-	wasiErr := linkWASI(ctx, c.runtime)
+	var wasiErr error
+	if _, isEngine := c.abi.(jsABI); !isEngine {
+		wasiErr = linkWASI(ctx, c.runtime)
+	}
 	meterErr := meter.InstantiateWithHook(ctx, c.runtime, func(ctx context.Context) { invocationOf(ctx).yield() })
 	if err := errors.Join(wasiErr, meterErr); err != nil {
 		return err
@@ -221,6 +249,9 @@ func (h *Host) codeSize() tool.Size {
 	var size tool.Size
 	for _, code := range h.codes {
 		size += 5*code.module.size + 256*tool.KiB
+		if code.succeeded() && code.js != nil {
+			size += code.js.shared.size()
+		}
 	}
 	return size
 }

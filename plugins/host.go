@@ -46,6 +46,10 @@ type Options struct {
 	// If Pull is nil, such paths are refused.
 	Pull func(ctx context.Context, reference string) ([]byte, error)
 
+	// Bundler makes the module of a [Spec.Path] that is JavaScript or TypeScript. Package js has one.
+	// If Bundler is nil, such paths are refused.
+	Bundler Bundler
+
 	// idleTime is how long an unused instance, and then its compiled code, stays in memory.
 	// watchInterval is how often a plugin's files are checked for changes. Only tests set them.
 	idleTime, watchInterval time.Duration

@@ -68,8 +68,7 @@ func init() {
 // serveHostCall returns the reply to a host call.
 func (inv *invocation) serveHostCall(name string, call *hostCall, request message) durable.Reply {
 	run := inv.instance.run
-	if limit := inv.plugin.host.limits.Message; tool.Size(len(request)) > limit {
-		err := tool.Errorf(tool.TooLarge, tool.NotRun, "the request is larger than %s (limits.message)", limit)
+	if err := inv.checkRequestSize(request); err != nil {
 		return inv.observe(name, nil, func() durable.Reply { return inv.plugin.replyOf(nil, err) })
 	}
 	switch {
@@ -86,6 +85,13 @@ func (inv *invocation) serveHostCall(name string, call *hostCall, request messag
 	default:
 		return inv.plugin.replyOf(call.serve(inv, request))
 	}
+}
+
+func (inv *invocation) checkRequestSize(request message) error {
+	if limit := inv.plugin.host.limits.Message; tool.Size(len(request)) > limit {
+		return tool.Errorf(tool.TooLarge, tool.NotRun, "the request is larger than %s (limits.message)", limit)
+	}
+	return nil
 }
 
 // replyOf returns a host call's reply, or the message that describes its error.

@@ -9,7 +9,7 @@ import (
 
 // An Inspection is what a module is, offers and needs.
 type Inspection struct {
-	// Kind is "native", "mcp-server", "hyper-mcp-v1" or "hyper-mcp-v2". Later versions may add others.
+	// Kind is "native", "javascript", "mcp-server", "hyper-mcp-v1" or "hyper-mcp-v2". Later versions may add others.
 	Kind string `json:"kind"`
 
 	// Size and SHA256 are the module's. The digest is in hexadecimal.

@@ -39,12 +39,14 @@ type instance struct {
 	plugin   *Plugin
 	code     *compiledCode
 	module   api.Module
-	driver   driver // nil for an MCP server
+	driver   driver // nil for an MCP server that is not JavaScript
 	memory   *linearmemory.Memory
 	turn     turns.Guest
 	folders  []*folderfs.Folder
 	run      *runGuest       // nil unless the instance executes a run
 	activity *serverActivity // nil unless the instance is an MCP server
+	// ownSnapshot is its pool's slot for a JavaScript bundle, or nil.
+	ownSnapshot *snapshotSlot
 
 	stdout, stderr guestlog.Stream
 
@@ -70,12 +72,9 @@ func newInstance(plugin *Plugin, code *compiledCode) *instance {
 	}
 }
 
-// startInstance returns an instance that is ready to describe itself and to serve calls.
-// run is nil unless it is for one execution of a run.
-func startInstance(ctx context.Context, plugin *Plugin, code *compiledCode, run *runGuest) (*instance, error) {
-	inst := newInstance(plugin, code)
-	inst.run = run
-	inst.driver = code.abi.newDriver(inst)
+// start readies a new instance to describe itself and to serve calls. If it fails, it closes the instance.
+func (inst *instance) start(ctx context.Context) error {
+	inst.driver = inst.code.abi.newDriver(inst)
 	config := inst.moduleConfig().
 		WithStdout(outputWriter{instance: inst, to: &inst.stdout, limit: maxPrinted}).
 		WithStderr(outputWriter{instance: inst, to: &inst.stderr, limit: maxPrinted})
@@ -88,12 +87,12 @@ func startInstance(ctx context.Context, plugin *Plugin, code *compiledCode, run 
 	if err != nil {
 		inst.postponeIfMemoryIsShort()
 		inst.close()
-		failure := plugin.redactedError(err)
+		failure := inst.plugin.redactedError(err)
 		failure.Outcome = tool.NotRun
 		failure.Message = "start an instance: " + failure.Message
-		return nil, failure
+		return failure
 	}
-	return inst, nil
+	return nil
 }
 
 // moduleConfig gives the guest real clocks and random numbers, in place of wazero's fake ones.
@@ -239,7 +238,9 @@ func (inst *instance) sleep(nanoseconds int64) {
 
 // reusable reports whether the instance may serve another call. One that was refused memory may
 // not, even if its guest carried on.
-func (inst *instance) reusable() bool { return !inst.broken && inst.memory.Err() == nil }
+func (inst *instance) reusable() bool {
+	return !inst.broken && inst.memory.Err() == nil && !inst.plugin.spec.Fresh
+}
 
 func (inst *instance) close() {
 	if inst.module != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/meshlite/meshlite/plugins/internal/diskcache"
+	"github.com/meshlite/meshlite/plugins/internal/jsproject"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -101,6 +102,8 @@ func (h *Host) fetchModule(ctx context.Context, spec *Spec) ([]byte, error) {
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("read the module: %w", err)
+	case jsproject.Is(spec.Path):
+		return h.bundleModule(ctx, spec.Path)
 	case info.IsDir():
 		return h.buildModule(ctx, spec.Path)
 	case !info.Mode().IsRegular():

@@ -22,6 +22,7 @@ type instancePool struct {
 	description description
 	marks       map[string]toolmarks.Marks // of its tools; set before the pool serves
 	catalogues  latestCatalogue            // changes that the guest makes to the description's catalogue
+	snapshot    snapshotSlot               // kept with the code
 
 	mu            sync.Mutex
 	code          *compiledCode
@@ -166,7 +167,9 @@ func (p *instancePool) acquire(ctx context.Context, route *tool.Route) (*instanc
 		err = code.wait(ctx)
 	}
 	if inst == nil && err == nil {
-		inst, err = startInstance(ctx, p.plugin, code, nil)
+		inst = newInstance(p.plugin, code)
+		inst.ownSnapshot = &p.snapshot
+		err = inst.start(ctx)
 	}
 	if err != nil {
 		granted.release()
@@ -277,6 +280,7 @@ func (p *instancePool) dropCode(since time.Time) {
 		return
 	}
 	p.dropInstancesLocked(endOfTime)
+	p.snapshot.clear()
 	p.code.release()
 	p.code = nil
 	p.plugin.host.removePool(p)

@@ -3,12 +3,7 @@ package plugins
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/backoff"
@@ -26,13 +21,13 @@ var reloadBackoff = backoff.Backoff{First: time.Second, Max: 5 * time.Minute, Ji
 // reason, and may then be called again. Do not call it twice at once, or beside [Plugin.Start].
 //
 // It calls publish with the catalogue once the plugin can be called, and whenever the catalogue
-// changes. The module is loaded again when its file or its Go sources change. If the new version
+// changes. The module is loaded again when its file or its sources change. If the new version
 // fails to start, the old one goes on serving, and the catalogue's Notes say why. Unless the
 // fault is in the module, the new version is tried again with backoff.
 func (p *Plugin) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
 	defer p.httpClient.CloseIdle()
 	defer p.cache.Clear()
-	watcher := newFileWatcher(ctx, p.spec.Path)
+	watcher := p.host.newFileWatcher(ctx, p.spec.Path)
 	first, err := p.startVersion(ctx, ctx)
 	if err != nil {
 		return p.markIfPermanent(err, watcher)
@@ -56,7 +51,7 @@ func (p *Plugin) Run(ctx context.Context, publish func(*tool.Catalogue)) error {
 			r.publish(catalogue)
 		case <-poll:
 			if watcher.changed() {
-				watcher = newFileWatcher(ctx, p.spec.Path)
+				watcher = p.host.newFileWatcher(ctx, p.spec.Path)
 				r.delays.Reset()
 				r.reload(ctx)
 			}
@@ -161,62 +156,4 @@ func (r *reloader) stop() {
 		old.stop()
 	}
 	r.current.stop()
-}
-
-// A fileWatcher notices changes to a module's file, or to the sources of a Go package. It polls,
-// which works on every file system and for every way that editors and compilers save.
-type fileWatcher struct {
-	paths    []string
-	loaded   string // the fingerprint of the files that were loaded
-	lastSeen string // the fingerprint at the last poll
-}
-
-// newFileWatcher takes the files as they are now as loaded, so call it before reading them.
-func newFileWatcher(ctx context.Context, path string) *fileWatcher {
-	w := &fileWatcher{}
-	if path == "" || strings.HasPrefix(path, ociScheme) {
-		return w
-	}
-	w.paths = []string{path}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		sources, _ := goSources(ctx, path) // The build will report what is wrong.
-		w.paths = append(w.paths, sources...)
-		slices.Sort(w.paths)
-		w.paths = slices.Compact(w.paths)
-	}
-	w.loaded = w.fingerprint()
-	w.lastSeen = w.loaded
-	return w
-}
-
-// changed reports a change once it has held for two polls, and so is not half written.
-func (w *fileWatcher) changed() bool {
-	previous := w.lastSeen
-	w.lastSeen = w.fingerprint()
-	return w.lastSeen == previous && w.lastSeen != w.loaded
-}
-
-// fingerprint lists the size and time of each watched file, and of the Go files in each watched folder.
-func (w *fileWatcher) fingerprint() string {
-	var out strings.Builder
-	add := func(path string, info fs.FileInfo) {
-		fmt.Fprintln(&out, path, info.Size(), info.ModTime().UnixNano())
-	}
-	for _, path := range w.paths {
-		info, err := os.Stat(path)
-		if err != nil {
-			continue
-		}
-		if !info.IsDir() {
-			add(path, info)
-			continue
-		}
-		for _, name := range goFilesIn(path) {
-			source := filepath.Join(path, name)
-			if info, err := os.Stat(source); err == nil && !info.IsDir() {
-				add(source, info)
-			}
-		}
-	}
-	return out.String()
 }

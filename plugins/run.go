@@ -55,8 +55,8 @@ func (p *Plugin) execute(ctx context.Context, current *version, call *tool.Call,
 		return tool.Result{}, execution.Postpone(err)
 	}
 	defer code.release()
-	if _, native := code.abi.(nativeABI); !native {
-		return tool.Result{}, tool.Errorf(tool.Invalid, tool.NotRun, "only a module with the native ABI can have durable tools")
+	if code.abi != (nativeABI{}) && code.abi != (jsABI{}) {
+		return tool.Result{}, tool.Errorf(tool.Invalid, tool.NotRun, "only a module with the native ABI or JavaScript can have durable tools")
 	}
 
 	granted, err := p.admit(ctx, 0)
@@ -65,15 +65,16 @@ func (p *Plugin) execute(ctx context.Context, current *version, call *tool.Call,
 	}
 	defer granted.release()
 	execution.Ready()
-	inst, err := startInstance(ctx, p, code, &runGuest{Execution: execution})
-	if err != nil {
+	inst := newInstance(p, code)
+	inst.run = &runGuest{Execution: execution}
+	if err := inst.start(ctx); err != nil {
 		return tool.Result{}, err
 	}
 	defer inst.close()
 	var result tool.Result
 	err = inst.invoke(&invocation{ctx: ctx, call: call, stateKey: origin.StateKey}, func(ctx context.Context) (err error) {
 		result, err = inst.driver.call(ctx, call)
-		inst.invocation.checkRunMemory()
+		inst.invocation.stopIfRefusedMemory()
 		return err
 	})
 	inst.postponeIfMemoryIsShort()
@@ -103,9 +104,9 @@ func (inst *instance) postponeIfMemoryIsShort() {
 	}
 }
 
-// checkRunMemory stops a guest that has carried on after it was refused memory. In another
-// execution it might get that memory, so nothing that it does afterwards may be logged.
-func (inv *invocation) checkRunMemory() {
+// stopIfRefusedMemory stops a guest that has carried on after it was refused memory. In another
+// execution of a run it might get that memory, so nothing that it does afterwards may be logged.
+func (inv *invocation) stopIfRefusedMemory() {
 	if err := inv.instance.memory.Err(); err != nil {
 		panic(errors.New("it was refused memory"))
 	}
@@ -128,7 +129,7 @@ func (inv *invocation) observe(name string, request message, serve func() durabl
 	if run == nil {
 		return serve()
 	}
-	inv.checkRunMemory()
+	inv.stopIfRefusedMemory()
 	reply, err := run.Observe(name, request, func() durable.Reply {
 		reply := serve()
 		if inv.stateErr != nil {
@@ -141,7 +142,7 @@ func (inv *invocation) observe(name string, request message, serve func() durabl
 }
 
 func (inv *invocation) startStep(name string, call *hostCall, request message) uint64 {
-	inv.checkRunMemory()
+	inv.stopIfRefusedMemory()
 	request = bytes.Clone(request)
 	step, err := inv.instance.run.StartStep(name, request, func() durable.Action { return call.plan(inv, request) })
 	inv.stopOn(err)
@@ -149,7 +150,7 @@ func (inv *invocation) startStep(name string, call *hostCall, request message) u
 }
 
 func (inv *invocation) waitInRun(wait durable.Wait) (step uint64, reply durable.Reply) {
-	inv.checkRunMemory()
+	inv.stopIfRefusedMemory()
 	inv.instance.turn.Pause()
 	step, reply, err := inv.instance.run.Wait(wait)
 	inv.instance.turn.Resume()
@@ -175,9 +176,18 @@ func serveStepStart(inv *invocation, request message) (message, error) {
 	name := request.nextText()
 	call := hostCalls[name]
 	if call.plan == nil {
-		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%.40q is not a host call that can be a step", name)
+		return nil, notAStepError(name)
 	}
 	return message{}.addNumber(inv.startStep(name, &call, request.next())), nil
+}
+
+func notAStepError(name string) error {
+	return tool.Errorf(tool.Invalid, tool.NotRun, "%.40q is not a host call that can be a step", name)
+}
+
+// stepReply is the reply of step_wait.
+func stepReply(step uint64, reply durable.Reply) message {
+	return message{}.addNumber(step).addFlag(reply.Failed).addBytes(reply.Message)
 }
 
 func serveStepWait(inv *invocation, request message) (message, error) {
@@ -202,7 +212,7 @@ func (inv *invocation) awaitStep(sleep time.Duration) bool {
 	run := inv.instance.run
 	if run.ended == nil {
 		if step, reply := inv.waitInRun(durable.Wait{Step: durable.AnyStep, Sleep: sleep}); step != durable.NoStep {
-			run.ended = message{}.addNumber(step).addFlag(reply.Failed).addBytes(reply.Message)
+			run.ended = stepReply(step, reply)
 		}
 	}
 	return run.ended != nil

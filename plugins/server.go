@@ -56,17 +56,22 @@ func newMCPServer(plugin *Plugin, mod *module) (*mcpServer, error) {
 	}
 	s := &mcpServer{plugin: plugin, code: plugin.host.holdCode(mod)}
 	s.client = plugin.spec.Connect(s.start)
-	if unusable := grantsUnusableByServer(&plugin.spec); len(unusable) > 0 {
-		s.grantsNote = "a WASI MCP server cannot use " + strings.Join(unusable, ", ") + "; it gets only folders, arguments and its environment"
+	isJS := s.code.js != nil
+	if unusable := strings.Join(grantsUnusableByServer(&plugin.spec, isJS), ", "); unusable != "" {
+		s.grantsNote = "a WASI MCP server cannot use " + unusable + "; it gets only folders, arguments and its environment"
+		if isJS {
+			s.grantsNote = "an MCP server cannot use " + unusable + "; it gets only hosts, folders, arguments and its environment"
+		}
 		plugin.log.Warn("plugin has grants that do nothing", "reason", s.grantsNote)
 	}
 	return s, nil
 }
 
 // grantsUnusableByServer returns the keys of the grants that need a host call, which WASI does not have.
-func grantsUnusableByServer(spec *Spec) (keys []string) {
+// JavaScript has fetch.
+func grantsUnusableByServer(spec *Spec, canFetch bool) (keys []string) {
 	for key, granted := range map[string]bool{
-		"allow.hosts": len(spec.Allow.Hosts) > 0,
+		"allow.hosts": len(spec.Allow.Hosts) > 0 && !canFetch,
 		"allow.state": spec.Allow.State,
 		"allow.tools": len(spec.Allow.Tools) > 0,
 		"model":       spec.Model != "",
@@ -76,7 +81,7 @@ func grantsUnusableByServer(spec *Spec) (keys []string) {
 		}
 	}
 	for name, secret := range spec.Secrets {
-		if secret.Host != "" {
+		if secret.Host != "" && !canFetch {
 			keys = append(keys, "secrets."+name)
 		}
 	}
@@ -162,7 +167,7 @@ func (s *mcpServer) start(ctx context.Context) (Pipes, error) {
 	return Pipes{In: stdinWriter, Out: stdoutReader, Stop: stop}, nil
 }
 
-// runInstance runs the module's _start, and returns why it ended.
+// runInstance runs the module's _start or its bundle, and returns why it ended.
 func (s *mcpServer) runInstance(ctx context.Context, stdin *os.File, stdout io.Writer) error {
 	// The instances in its way may be other servers, which never end, so it waits only as a nested call does.
 	granted, err := s.plugin.admit(ctx, 1)
@@ -173,15 +178,22 @@ func (s *mcpServer) runInstance(ctx context.Context, stdin *os.File, stdout io.W
 	inst := newInstance(s.plugin, s.code)
 	defer inst.close()
 	inst.activity = &s.activity
+	stdout = outputWriter{instance: inst, to: io.MultiWriter(&s.activity, stdout)}
+	stderr := outputWriter{instance: inst, to: &inst.stderr}
 	config := s.withArgsAndEnvironment(inst.moduleConfig()).
 		WithStdin(stdin).
-		WithStdout(outputWriter{instance: inst, to: io.MultiWriter(&s.activity, stdout)}).
-		WithStderr(outputWriter{instance: inst, to: &inst.stderr})
-	err = inst.invoke(&invocation{ctx: ctx}, func(ctx context.Context) error {
-		if err := inst.instantiate(ctx, config, "_start"); err != nil {
+		WithStdout(stdout).
+		WithStderr(stderr)
+	err = inst.invoke(&invocation{ctx: ctx}, func(ctx context.Context) (err error) {
+		if s.code.js != nil {
+			err = serveJS(ctx, inst, stdin, stdout, stderr)
+		} else {
+			err = inst.instantiate(ctx, config, "_start")
+		}
+		if err != nil {
 			return err
 		}
-		return sys.NewExitError(0) // Returning from _start is an exit too.
+		return sys.NewExitError(0) // To return is an exit too.
 	})
 	// Only the text is kept, since it is the MCP client that knows each call's outcome.
 	return errors.New(s.plugin.redactedError(err).Message)

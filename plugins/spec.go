@@ -29,7 +29,8 @@ const (
 // A Spec says where a plugin's module is, and what the plugin may do. Only Path or Module
 // is required. The plugin keeps the Spec's maps and slices, so do not change them afterwards.
 type Spec struct {
-	// Path is a .wasm file, a folder with a Go package to build, or an oci:// reference.
+	// Path is a .wasm file, a folder with a Go package to build, an oci:// reference, or a
+	// JavaScript or TypeScript file or project, which needs [Options.Bundler].
 	// A file or folder is loaded again when it changes.
 	Path string
 
@@ -55,6 +56,9 @@ type Spec struct {
 
 	// Memory bounds each instance. Zero means the host's Limits.PluginMemory.
 	Memory tool.Size
+
+	// Fresh gives each call a new instance, so that nothing of one call is in memory for the next.
+	Fresh bool
 
 	// Allow is what the plugin is granted. The zero value grants nothing.
 	Allow Allow

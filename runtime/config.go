@@ -36,6 +36,9 @@ type Config struct {
 	// Models are language models, by source name.
 	Models map[string]Model `json:"models,omitempty"`
 
+	// JS says how JavaScript and TypeScript are run.
+	JS JS `json:"js,omitzero"`
+
 	// Schedules start tools as tasks at set times, by name.
 	Schedules map[string]Schedule `json:"schedules,omitempty" config:"strict"`
 

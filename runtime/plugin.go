@@ -15,12 +15,13 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// Plugin describes a WASM plugin: a module with the native ABI, a hyper-mcp plugin, or a
-// stdio MCP server that was compiled to WASI.
+// Plugin describes a WASM plugin: a module with the native ABI, a JavaScript or hyper-mcp plugin,
+// or a stdio MCP server that is JavaScript or was compiled to WASI.
 type Plugin struct {
 	tool.Settings
 
-	// Path is a .wasm file, a folder with a Go package to build, or an oci:// reference.
+	// Path is a .wasm file, a folder with a Go package to build, a JavaScript or TypeScript file or
+	// project, or an oci:// reference.
 	// A file or folder is loaded again when it changes.
 	Path string `json:"path,omitempty" config:"path"`
 
@@ -117,12 +118,14 @@ func (n *Node) InspectPlugin(ctx context.Context, plugin Plugin) (*plugins.Inspe
 // pluginHost is the WASM host of a [Node], and the plugins that it runs.
 type pluginHost struct {
 	host    *plugins.Host
+	bundler plugins.Bundler // nil unless the program has opted in
 	serving servingPlugins
 }
 
 // startPlugins makes the node's WASM host.
 func (n *Node) startPlugins() error {
-	options := plugins.Options{CacheDir: filepath.Join(n.dataDir, "plugins"), Limits: n.limits, Log: n.log}
+	n.plugins.bundler = n.cfg.JS.newBundler()
+	options := plugins.Options{CacheDir: filepath.Join(n.dataDir, "plugins"), Limits: n.limits, Log: n.log, Bundler: n.plugins.bundler}
 	if pull := n.cfg.PullPlugin; pull != nil {
 		options.Pull = func(ctx context.Context, reference string) ([]byte, error) {
 			return pull(ctx, reference, filepath.Join(n.dataDir, "oci"))

@@ -151,6 +151,7 @@ func keysThatNeedRestart(old, cfg Config) []string {
 		"dataDir":             old.DataDir != cfg.DataDir,
 		"limits":              old.Limits != cfg.Limits,
 		"nameLimit":           old.NameLimit != cfg.NameLimit,
+		"js.engine":           old.JS.Engine != cfg.JS.Engine,
 		"journal":             old.Journal != cfg.Journal,
 		"store":               storeDiffers(old.Store, cfg.Store),
 		"mesh.listen":         old.Mesh.Listen != cfg.Mesh.Listen,

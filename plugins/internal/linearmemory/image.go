@@ -1,6 +1,9 @@
 package linearmemory
 
-import "os"
+import (
+	"os"
+	"slices"
+)
 
 // An Image is what the memories of one module start with. Where the system allows, they share its
 // pages until they write to them, so an instance starts sooner and takes less memory.
@@ -23,8 +26,15 @@ func NewImage(offset int, bytes []byte) *Image {
 	return image
 }
 
-// loadInto puts the image in a new memory.
-func (i *Image) loadInto(memory []byte) error {
+// CopyImage returns the image of a whole memory, as it is now.
+func CopyImage(memory []byte) *Image {
+	image := NewImage(0, memory)
+	image.bytes = slices.Clone(image.bytes)
+	return image
+}
+
+// LoadInto puts the image in the bytes of a [Memory], which must have room for it.
+func (i *Image) LoadInto(memory []byte) error {
 	to := memory[i.offset : i.offset+i.size]
 	if i.file != nil {
 		return mapPrivately(to, i.file)

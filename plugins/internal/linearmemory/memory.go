@@ -45,7 +45,7 @@ func (m *Memory) Reallocate(size uint64) []byte {
 	}
 	data, err := m.region.grow(int(size), int(m.limit))
 	if err == nil && m.size == 0 {
-		err = m.image.loadInto(data)
+		err = m.image.LoadInto(data)
 	}
 	if err != nil {
 		m.Refund(growth)

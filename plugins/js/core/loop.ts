@@ -84,9 +84,7 @@ function finishWith(promise: Promise<Output | undefined>): void {
     (result) => {
       output ??= result;
     },
-    (thrown: unknown) => {
-      output ??= [Status.failure, describeError(thrown)];
-    },
+    (thrown: unknown) => abort(Status.failure, describeError(thrown)),
   );
 }
 
@@ -165,7 +163,8 @@ native.hooks = {
     for (const listener of beginListeners) {
       listener();
     }
-    // Timers that the bundle set while it was loaded belong to no call.
+    // What the bundle started while it was loaded belongs to no call.
+    steps.clear();
     for (let timer = nextTimer(); timer !== undefined; timer = nextTimer()) {
       removeTimer(timer);
     }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/paths"
+	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/plugins/oci"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/store/etcd"
@@ -63,6 +64,7 @@ func (f Flags) NamesNoNode(cfg runtime.ConfigFile) bool {
 // proxy, and the clients that are too large to link into every program.
 func AddHooks(cfg *runtime.Config) {
 	cfg.Proxy = http.ProxyFromEnvironment
+	cfg.JS.Bundler = js.NewBundler
 	cfg.Store.Driver = etcd.Driver()
 	registries := &oci.Client{MaxSize: cfg.Limits.PluginModule, Credentials: oci.DockerCredentials, Logger: cfg.Logger}
 	cfg.PullPlugin = registries.Pull

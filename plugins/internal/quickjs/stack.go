@@ -1,0 +1,73 @@
+package quickjs
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/go-sourcemap/sourcemap"
+)
+
+const (
+	// maxSourceMap bounds the source maps that are parsed, which then take several times their size.
+	maxSourceMap = 8 << 20
+	// maxStack bounds the text of a stack trace that is looked at, and maxFrames the frames that are kept.
+	maxStack  = 16 << 10
+	maxFrames = 10
+)
+
+// framePattern matches a line of a stack trace, with its function, file, line and column.
+var framePattern = regexp.MustCompile(`(?m)^\s*at (?:(.*) \()?([^()\s]+):(\d{1,9}):(\d{1,9})\)?$`)
+
+// A Locator rewrites the stack traces of one bundle. It is safe for concurrent use.
+type Locator struct {
+	// sourceMap returns nil if the bundle has none that can be used.
+	sourceMap func() *sourcemap.Consumer
+}
+
+// NewLocator does not parse the source map until a stack trace needs it.
+func NewLocator(sourceMap []byte) Locator {
+	return Locator{sync.OnceValue(func() *sourcemap.Consumer {
+		if len(sourceMap) > maxSourceMap {
+			return nil
+		}
+		parsed, _ := sourcemap.Parse("", sourceMap) // Frames then keep their places in the bundle.
+		return parsed
+	})}
+}
+
+// Locate returns a stack trace in terms of the author's files, without the frames of the engine
+// and of meshlite's own code, and without repeats.
+func (l Locator) Locate(stack string) string {
+	var frames []string
+	for _, match := range framePattern.FindAllStringSubmatch(stack[:min(len(stack), maxStack)], -1) {
+		place := l.place(match[2], match[3], match[4])
+		if strings.HasPrefix(place, OwnSourcePrefix) {
+			continue
+		}
+		if function := match[1]; function != "" && function != "<anonymous>" {
+			place = function + " (" + place + ")"
+		}
+		frames = append(frames, "    at "+place)
+	}
+	frames = slices.Compact(frames)
+	return strings.Join(frames[:min(len(frames), maxFrames)], "\n")
+}
+
+// place returns the file, line and column that a place in a stack trace came from.
+func (l Locator) place(file, lineText, columnText string) string {
+	line, _ := strconv.Atoi(lineText) // The pattern matches only numbers.
+	column, _ := strconv.Atoi(columnText)
+	if file == BundleName && l.sourceMap() != nil {
+		// A source map counts columns from 0.
+		source, _, sourceLine, sourceColumn, found := l.sourceMap().Source(line, column-1)
+		if !found {
+			return OwnSourcePrefix // Only the bundler's own helpers have no source.
+		}
+		return fmt.Sprintf("%s:%d:%d", source, sourceLine, sourceColumn+1)
+	}
+	return fmt.Sprintf("%s:%d:%d", file, line, column)
+}

@@ -1,0 +1,153 @@
+package js
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"path"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/evanw/esbuild/pkg/api"
+
+	"github.com/meshlite/meshlite/internal/rawjson"
+	"github.com/meshlite/meshlite/plugins/internal/jsproject"
+	"github.com/meshlite/meshlite/plugins/internal/quickjs"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// ownSources has the TypeScript that meshlite adds to a bundle.
+//
+//go:embed */*.ts
+var ownSources embed.FS
+
+const (
+	// ownNamespace is esbuild's name for ownSources, with which it starts their names in a source map.
+	ownNamespace = "meshlite"
+	kitImport    = "meshlite"
+	kitFile      = "kit/index.ts"
+	preludeFile  = "core/prelude.ts"
+
+	// maxBuildErrors are shown of a build that fails.
+	maxBuildErrors = 10
+)
+
+// A build is one run of esbuild.
+type build struct {
+	// root is the folder to which the names of files are relative.
+	root string
+	// entry is the absolute path of the first file, or [quickjs.OwnSourcePrefix] and the name of one of ours.
+	entry string
+
+	mu      sync.Mutex // esbuild calls back from several goroutines
+	files   []string   // those that it has read
+	usesKit bool
+}
+
+// run returns the bundle. A fault in the sources is a [tool.Invalid] error.
+func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
+	builder, optionsErr := api.Context(b.options())
+	if optionsErr != nil {
+		return quickjs.Bundle{}, buildError(optionsErr.Errors)
+	}
+	defer builder.Dispose()
+	defer context.AfterFunc(ctx, builder.Cancel)()
+	result := builder.Rebuild()
+	if ctx.Err() != nil {
+		return quickjs.Bundle{}, tool.Interrupted(ctx, tool.NotRun)
+	}
+	if len(result.Errors) > 0 {
+		return quickjs.Bundle{}, buildError(result.Errors)
+	}
+
+	bundle := quickjs.Bundle{Server: !b.usesKit && !strings.HasPrefix(b.entry, quickjs.OwnSourcePrefix)}
+	for _, file := range result.OutputFiles {
+		switch filepath.Base(file.Path) {
+		case quickjs.BundleName:
+			bundle.Code = string(file.Contents)
+		case quickjs.BundleName + ".map":
+			bundle.SourceMap = file.Contents
+		}
+	}
+	return bundle, nil
+}
+
+func (b *build) options() api.BuildOptions {
+	imports := fmt.Sprintf("import %s;\nimport %s;\n", rawjson.Quote(quickjs.OwnSourcePrefix+preludeFile), rawjson.Quote(b.entry))
+	return api.BuildOptions{
+		Stdin:         &api.StdinOptions{Contents: imports, ResolveDir: b.root},
+		AbsWorkingDir: b.root,
+		Outfile:       quickjs.BundleName,
+		Bundle:        true,
+		Format:        api.FormatESModule,
+		Target:        api.ES2024,
+		Platform:      api.PlatformNeutral,
+		MainFields:    []string{"module", "main"},
+		// The engine keeps the text of every function, so indentation would take memory in each instance.
+		MinifyWhitespace: true,
+		LineLimit:        500,
+		Sourcemap:        api.SourceMapExternal,
+		SourcesContent:   api.SourcesContentExclude,
+		Loader:           map[string]api.Loader{".md": api.LoaderText, ".html": api.LoaderText},
+		LogLevel:         api.LogLevelSilent,
+		Plugins: []api.Plugin{
+			{Name: "meshlite", Setup: b.serveOwnSources},
+			{Name: "sources", Setup: b.readSources},
+		},
+	}
+}
+
+// serveOwnSources resolves the kit's name, and the imports among our own files.
+func (b *build) serveOwnSources(hooks api.PluginBuild) {
+	hooks.OnResolve(api.OnResolveOptions{Filter: "^" + kitImport + "$"}, func(api.OnResolveArgs) (api.OnResolveResult, error) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.usesKit = true
+		return ownSource(kitFile), nil
+	})
+	hooks.OnResolve(api.OnResolveOptions{Filter: "^" + quickjs.OwnSourcePrefix}, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
+		return ownSource(strings.TrimPrefix(args.Path, quickjs.OwnSourcePrefix)), nil
+	})
+	hooks.OnResolve(api.OnResolveOptions{Filter: `^\.`, Namespace: ownNamespace}, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
+		return ownSource(path.Join(path.Dir(args.Importer), args.Path)), nil
+	})
+	hooks.OnLoad(api.OnLoadOptions{Filter: ".", Namespace: ownNamespace}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
+		source, err := ownSources.ReadFile(args.Path)
+		return api.OnLoadResult{Contents: new(string(source)), Loader: api.LoaderTS}, err
+	})
+}
+
+func ownSource(name string) api.OnResolveResult {
+	return api.OnResolveResult{Path: name, Namespace: ownNamespace}
+}
+
+// readSources reads the author's files in place of esbuild, which takes only UTF-8, and notes each.
+func (b *build) readSources(hooks api.PluginBuild) {
+	hooks.OnLoad(api.OnLoadOptions{Filter: ".", Namespace: "file"}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
+		b.mu.Lock()
+		b.files = append(b.files, args.Path)
+		b.mu.Unlock()
+		source, err := jsproject.ReadText(args.Path)
+		return api.OnLoadResult{Contents: new(string(source)), Loader: api.LoaderDefault, ResolveDir: filepath.Dir(args.Path)}, err
+	})
+}
+
+// buildError words esbuild's messages as a compiler does, each with its file, line and column.
+func buildError(messages []api.Message) error {
+	var lines []string
+	for _, message := range messages[:min(len(messages), maxBuildErrors)] {
+		text := message.Text
+		if name, missing := strings.CutPrefix(text, "Could not resolve "); missing && !strings.HasPrefix(name, `".`) {
+			text += ": install the package with npm"
+		}
+		if at := message.Location; at != nil {
+			text = fmt.Sprintf("%s:%d:%d: %s", at.File, at.Line, at.Column+1, text)
+		}
+		lines = append(lines, fmt.Sprintf("%.500s", text))
+	}
+	if more := len(messages) - len(lines); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", more))
+	}
+	return tool.Errorf(tool.Invalid, tool.NotRun, "%s", strings.Join(lines, "\n"))
+}

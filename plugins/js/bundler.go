@@ -1,0 +1,98 @@
+package js
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/plugins/internal/jsproject"
+	"github.com/meshlite/meshlite/plugins/internal/quickjs"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// A bundler is safe for concurrent use.
+type bundler struct {
+	enginePath  string
+	engineLock  chan struct{} // a lock whose wait can be cancelled
+	foundEngine []byte
+}
+
+// NewBundler returns a bundler whose engine is at a path. Empty means that it finds the engine
+// itself, when it first needs it.
+func NewBundler(engine string) plugins.Bundler {
+	return &bundler{enginePath: engine, engineLock: make(chan struct{}, 1)}
+}
+
+// IsSource reports whether path is what a bundler takes: a JavaScript or TypeScript file, or the
+// folder of a project.
+func IsSource(path string) bool { return jsproject.Is(path) }
+
+func (b *bundler) Bundle(ctx context.Context, path string) ([]byte, error) {
+	job, err := newBuild(path)
+	if err != nil {
+		return nil, err
+	}
+	return b.module(ctx, job)
+}
+
+// module runs a build, and joins its bundle to the engine.
+func (b *bundler) module(ctx context.Context, job *build) ([]byte, error) {
+	bundle, err := job.run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	engine, err := b.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return quickjs.Pack(engine, bundle)
+}
+
+// Sources leaves out the files of installed packages, which are many. npm's lock files change with them.
+func (*bundler) Sources(ctx context.Context, path string) []string {
+	job, err := newBuild(path)
+	if err != nil {
+		return []string{path, filepath.Join(path, "package.json"), filepath.Join(path, "src")}
+	}
+	_, err = job.run(ctx)
+	sources := []string{job.entry}
+	for _, name := range []string{"package.json", "package-lock.json", "tsconfig.json", "node_modules/.package-lock.json"} {
+		sources = append(sources, filepath.Join(job.root, name))
+	}
+	for _, file := range job.files {
+		if strings.Contains(strings.TrimPrefix(file, job.root), "node_modules") {
+			continue
+		}
+		sources = append(sources, file)
+		if err != nil {
+			// The cure may be a file or a package that is not there yet.
+			sources = append(sources, filepath.Dir(file), filepath.Join(job.root, "node_modules"))
+		}
+	}
+	slices.Sort(sources)
+	return slices.Compact(sources)
+}
+
+// newBuild returns the build of a source file or a project.
+func newBuild(path string) (*build, error) {
+	// esbuild resolves links, and names files relative to the root.
+	root, err := filepath.EvalSymlinks(path)
+	if err == nil {
+		root, err = filepath.Abs(root)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the sources: %w", err)
+	}
+	entry, err := jsproject.Entry(root)
+	if err != nil {
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)
+	}
+	if info, err := os.Stat(root); err != nil || !info.IsDir() {
+		root = filepath.Dir(root)
+	}
+	return &build{root: root, entry: entry}, nil
+}
