@@ -34,6 +34,10 @@ type PeerConfig struct {
 	// not change the bytes of a result that it has returned, which may have to be sent again.
 	Handler tool.Handler
 
+	// MayActFor reports whether the peer is believed when it says whom a call is made for. If so,
+	// that is the call's OnBehalfOf. It must not block. Nil believes nothing.
+	MayActFor func(tool.Principal) bool
+
 	// OnStream receives each stream from the peer's [Link.OpenStream], on a goroutine of its
 	// own, and must close it. Nil refuses them.
 	OnStream func(stream *Stream, label []byte)
@@ -88,8 +92,9 @@ func (e *Endpoint) NewPeer(config PeerConfig) *Peer {
 		handler:  config.Handler,
 		onStream: config.OnStream,
 		parser: frame.RequestParser{
-			Identity: tool.Identity("peer:" + config.Name),
-			Scope:    base64.RawURLEncoding.EncodeToString(config.Key) + "/",
+			MayActFor: config.MayActFor,
+			Identity:  tool.Identity("peer:" + config.Name),
+			Scope:     base64.RawURLEncoding.EncodeToString(config.Key) + "/",
 		},
 		account:     account{budget: e.config.Budget, share: int64(share)},
 		epoch:       rand.Uint64() | 1, // never zero

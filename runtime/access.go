@@ -25,12 +25,17 @@ type Rule struct {
 	// Confirm has patterns of the addresses for which the user must agree to each call.
 	Confirm []string `json:"confirm,omitempty"`
 
-	// Rate limits each identity's calls, as in "100/s", "20/m" or "500/h". Empty means no limit.
+	// Rate limits each identity's calls, as in "100/s", "20/m" or "500/h", with those that plugins
+	// make on its behalf. The count by the hour or day is in the store, so restarts keep it and replicas
+	// share it. Empty means no limit.
 	Rate string `json:"rate,omitempty"`
 
 	// Tokens limits the tokens that each identity's calls to models use, as in "1000000/d". The
 	// count is in the store, so restarts keep it and replicas share it. Empty means no limit.
 	Tokens string `json:"tokens,omitempty"`
+
+	// Shared gives all whom the rule covers one Rate and one budget of Tokens between them.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // SetAccess replaces the access rules at once. After an error the old ones stay.
@@ -45,6 +50,13 @@ func (n *Node) startTokenLedger() *tokens.Ledger {
 		}
 	})
 	return ledger
+}
+
+// tendRateLeases gives the store back what this node has drawn from long rates and does not use.
+func (n *Node) tendRateLeases() {
+	n.rules.TendLeases(n.ctx, func(err error) {
+		n.log.Warn("unused calls could not be returned to their rate limits, and count as made", "error", err)
+	})
 }
 
 func accessRules(rules []Rule) []access.Rule {

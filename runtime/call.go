@@ -69,7 +69,8 @@ func newCall(name string, options []CallOption) tool.Call {
 func callerOf(options []CallOption) *tool.Caller { return new(newCall("", options).Caller) }
 
 // As acts for an identity, such as "user:ada", to which the access rules apply.
-// Without it the caller is the program, which may use everything.
+// Without it the caller is the program, which may use everything. In a Go function, a call with the
+// function's context is made on behalf of whomever the function's is, unless As names another.
 func As(identity tool.Identity, groups ...string) CallOption {
 	return func(call *tool.Call) {
 		call.Caller.Identity = identity

@@ -35,6 +35,7 @@ type Mesh struct {
 
 	// Trust has the names or keys of nodes whose pools and prefixes count here, and which may
 	// be forwarded credentials, beside the peers that this node joined and its replicas.
+	// They are also believed when they say on whose behalf they call.
 	Trust []string `json:"trust,omitempty"`
 
 	// Relay passes on to each peer what the others export to this node, and carries their private links.

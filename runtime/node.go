@@ -183,6 +183,7 @@ func (n *Node) startDispatch() error {
 	}
 	n.dispatch = dispatch.New(cfg)
 	n.rules = n.dispatch.Rules()
+	n.background.Go(n.tendRateLeases)
 	n.runs = n.newRunEngine()
 	n.tasks.Attach(n.dispatch, n.runs)
 	return n.SetAccess(n.cfg.Access)

@@ -65,6 +65,9 @@ type Caller struct {
 type Principal struct {
 	Identity Identity `json:"identity"`
 	Groups   []string `json:"groups,omitempty"`
+	// Tenant names the tenant that the identity belongs to, which need not be the caller's: a
+	// plugin of the node's own may work for a tenant.
+	Tenant string `json:"tenant,omitempty"`
 }
 
 // Principal returns whom the call is made for: OnBehalfOf, or else the caller itself.
@@ -72,7 +75,7 @@ func (c *Caller) Principal() Principal {
 	if c.OnBehalfOf != nil {
 		return *c.OnBehalfOf
 	}
-	return Principal{Identity: c.Identity, Groups: c.Groups}
+	return Principal{Identity: c.Identity, Groups: c.Groups, Tenant: c.Tenant}
 }
 
 // Owner names whom the caller's tasks, idempotency keys and request states belong to.

@@ -3,6 +3,7 @@ package models_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -205,4 +206,22 @@ func TestBothNodesCountAndBoundAPeersModel(t *testing.T) {
 	testkit.WantContains(t, err.Error(), "peer:laptop")
 	wantTokens(t, hub.Node, 60, 20)
 	wantTokens(t, laptop.Node, 60, 20)
+}
+
+func TestABudgetCountsWhatIsAskedOnItsIdentitysBehalf(t *testing.T) {
+	t.Parallel()
+	model := newProvider(t, answers(200, hello)).model("openai")
+	rules := append(budget("80/d"), runtime.Rule{Who: []string{"group:eng"}, Tokens: "120/d", Shared: true})
+	node := newNode(t, model, runtime.Config{Access: rules})
+	nodetest.AddHandler(t, node, "kit/ask", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
+		return node.Call(ctx, "fast/chat", hi)
+	})
+	ask := func(user tool.Identity) error {
+		_, err := node.Call(t.Context(), "kit/ask", nil, runtime.As(user, "eng"))
+		return err
+	}
+	testkit.Must(t, errors.Join(ask("user:ada"), ask("user:ada")))
+	testkit.WantContains(t, fmt.Sprint(ask("user:ada")), "user:ada is over its budget")
+	testkit.Must(t, ask("user:bob"))
+	testkit.WantContains(t, fmt.Sprint(ask("user:bob")), "shared:group:eng is over its budget")
 }

@@ -47,6 +47,11 @@ const (
 	TagReplyPositions
 	TagRequestPositions
 
+	// Of a request again: whom the call is made for.
+	tagPrincipal
+	tagPrincipalGroups
+	tagPrincipalTenant
+
 	tagCount
 )
 

@@ -23,6 +23,9 @@ const (
 
 	// maxCount leaves room to add one to a count without overflowing an int on any platform.
 	maxCount = math.MaxInt32 - 1
+
+	// maxPrincipalName bounds the identity and the tenant that a peer names, which end up in keys and records.
+	maxPrincipalName = 512
 )
 
 func flagIf(set bool, flag uint64) uint64 {
@@ -40,6 +43,7 @@ func AppendRequest(fields Fields, call *tool.Call, timeLeft time.Duration) Field
 		flagIf(call.Route.Locked, flagLocked) |
 		flagIf(call.Route.Detached, flagDetached)
 	microsRoundedUp := (timeLeft + time.Microsecond - 1) / time.Microsecond
+	principal := call.Caller.Principal()
 	return fields.
 		WithText(TagMethod, string(call.Method)).
 		WithText(tagName, call.Name).
@@ -66,7 +70,10 @@ func AppendRequest(fields Fields, call *tool.Call, timeLeft time.Duration) Field
 		WithText(tagSource, call.Route.Source).
 		WithNumber(tagHops, uint64(call.Route.Hops)).
 		WithNumber(tagDepth, uint64(call.Route.Depth)).
-		WithNumber(tagRootsVersion, uint64(call.Caller.RootsVersion))
+		WithNumber(tagRootsVersion, uint64(call.Caller.RootsVersion)).
+		WithText(tagPrincipal, string(principal.Identity)).
+		WithBytes(tagPrincipalGroups, encodeItems(principal.Groups)).
+		WithText(tagPrincipalTenant, principal.Tenant)
 }
 
 func encodeItems(items []string) []byte {
@@ -117,7 +124,12 @@ type RequestParser struct {
 	// cannot pose as another peer's callers.
 	Scope string
 
-	previous [tagCount]string
+	// MayActFor reports whether the peer is believed when it says whom a call is made for.
+	// Nil believes nothing.
+	MayActFor func(tool.Principal) bool
+
+	previous          [tagCount]string
+	previousPrincipal *tool.Principal
 }
 
 // Parse fills in call, which then shares the frame's memory. It reports whether the caller
@@ -168,6 +180,7 @@ func (p *RequestParser) Parse(f Frame, call *tool.Call) (takesEvents bool, err e
 	if values[tagClient] != nil {
 		call.Caller.Client = p.intern(tagClient, p.Scope, values[tagClient])
 	}
+	call.Caller.OnBehalfOf = p.principal(&values)
 	call.Select.Tags, err = parseItems(values[tagSelectTags])
 	if err != nil {
 		return false, err
@@ -177,6 +190,30 @@ func (p *RequestParser) Parse(f Frame, call *tool.Call) (takesEvents bool, err e
 		return false, err
 	}
 	return flags&flagEvents != 0, nil
+}
+
+// principal returns whom a request says that it is made for, or nil if that is not believed.
+func (p *RequestParser) principal(values *Values) *tool.Principal {
+	if p.MayActFor == nil || values[tagPrincipal] == nil || len(values[tagPrincipal]) > maxPrincipalName {
+		return nil
+	}
+	groups, err := parseItems(values[tagPrincipalGroups])
+	if err != nil || len(values[tagPrincipalTenant]) > maxPrincipalName {
+		return nil // A user with too many groups must not end a link that others share.
+	}
+	claimed := tool.Principal{
+		Identity: tool.Identity(p.intern(tagPrincipal, "", values[tagPrincipal])),
+		Groups:   groups,
+		Tenant:   p.intern(tagPrincipalTenant, "", values[tagPrincipalTenant]),
+	}
+	if !p.MayActFor(claimed) {
+		return nil
+	}
+	last := p.previousPrincipal
+	if last == nil || last.Identity != claimed.Identity || last.Tenant != claimed.Tenant || !slices.Equal(last.Groups, groups) {
+		p.previousPrincipal = new(claimed)
+	}
+	return p.previousPrincipal
 }
 
 // intern returns prefix and value as one string, which is the tag's previous string if

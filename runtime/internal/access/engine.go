@@ -9,9 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/meshlite/meshlite/runtime/internal/tokens"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -37,6 +35,7 @@ type Engine struct {
 type policy struct {
 	rules  []compiledRule
 	grants map[tool.Identity]patterns
+	groups groupsByIdentity
 	export patterns // the local addresses that every peer may use
 	relay  bool     // peers may use other peers' addresses
 }
@@ -44,7 +43,7 @@ type policy struct {
 // New returns an engine with no rules, which calls onChange after each change.
 func New(onChange func()) *Engine {
 	e := &Engine{onChange: onChange}
-	e.policy.Store(&policy{grants: map[tool.Identity]patterns{}})
+	e.policy.Store(&policy{grants: map[tool.Identity]patterns{}, groups: groupsByIdentity{}})
 	return e
 }
 
@@ -67,10 +66,9 @@ func (e *Engine) SetRules(rules []Rule) error {
 	}
 	e.update(func(p *policy) {
 		// An unchanged rate limit keeps its buckets, so that editing other rules refills nobody's.
-		// If it appears twice, only the first does, or each call would be counted twice.
 		for i, rule := range compiled {
 			old := slices.IndexFunc(p.rules, rule.hasSameRateLimit)
-			if old >= 0 && !slices.ContainsFunc(compiled[:i], rule.hasSameRateLimit) {
+			if old >= 0 {
 				compiled[i].rate = p.rules[old].rate
 			}
 		}
@@ -95,11 +93,21 @@ func (e *Engine) Grant(identity tool.Identity, allow []string) {
 	})
 }
 
-// Revoke removes an identity's grant.
+// SetGroups replaces the groups that come with an identity, whether or not a caller names them.
+func (e *Engine) SetGroups(identity tool.Identity, groups []string) {
+	e.update(func(p *policy) {
+		p.groups = maps.Clone(p.groups)
+		p.groups[identity] = slices.Clone(groups)
+	})
+}
+
+// Revoke removes an identity's grant and groups.
 func (e *Engine) Revoke(identity tool.Identity) {
 	e.update(func(p *policy) {
 		p.grants = maps.Clone(p.grants)
 		delete(p.grants, identity)
+		p.groups = maps.Clone(p.groups)
+		delete(p.groups, identity)
 	})
 }
 
@@ -117,7 +125,7 @@ func (e *Engine) Check(caller *tool.Caller, address string, remote bool) Verdict
 	needsConfirmation := false
 	for i := range p.rules {
 		rule := &p.rules[i]
-		applies, mayAllow := rule.appliesTo(caller)
+		applies, mayAllow := rule.appliesTo(caller, p.groups)
 		if !applies {
 			continue
 		}
@@ -165,47 +173,11 @@ func (e *Engine) CouldAllowSource(caller *tool.Caller, source string) bool {
 	})
 }
 
-// CountCall counts one call against each rate limit that applies to caller. If any of them
-// refuses the call, it counts against none, and the error says how long to wait.
-func (e *Engine) CountCall(caller *tool.Caller, now time.Time) error {
-	if caller.Identity == tool.Program {
-		return nil
-	}
-	rules := e.policy.Load().rules
-	limits := make([]*rateLimit, 0, 4) // a small constant capacity stays on the stack
-	for i := range rules {
-		rule := &rules[i]
-		if rule.rate == nil {
-			continue
-		}
-		if applies, _ := rule.appliesTo(caller); applies {
-			limits = append(limits, rule.rate)
-		}
-	}
-	if len(limits) == 0 {
-		return nil
-	}
-	return e.limiter.take(limits, caller.Identity, now)
-}
-
-// TokenLimits returns the budgets of tokens that apply to caller.
-func (e *Engine) TokenLimits(caller *tool.Caller) []tokens.Limit {
-	if caller.Identity == tool.Program {
-		return nil
-	}
-	var limits []tokens.Limit
-	for _, rule := range e.policy.Load().rules {
-		if applies, _ := rule.appliesTo(caller); applies && rule.tokens != nil {
-			limits = append(limits, *rule.tokens)
-		}
-	}
-	return limits
-}
-
 // HasDenials reports whether any rule denies caller something.
 func (e *Engine) HasDenials(caller *tool.Caller) bool {
-	return slices.ContainsFunc(e.policy.Load().rules, func(rule compiledRule) bool {
-		applies, _ := rule.appliesTo(caller)
+	p := e.policy.Load()
+	return slices.ContainsFunc(p.rules, func(rule compiledRule) bool {
+		applies, _ := rule.appliesTo(caller, p.groups)
 		return applies && len(rule.deny) > 0
 	})
 }

@@ -22,7 +22,7 @@ func TestARefusedCallUsesNoAllowance(t *testing.T) {
 		var refusal *tool.Error
 		for second := range 3 {
 			for attempt := range 10 {
-				err := engine.CountCall(caller, now.Add(time.Duration(second)*time.Second))
+				err := engine.CountCall(t.Context(), caller, now.Add(time.Duration(second)*time.Second))
 				refused := errors.As(err, &refusal)
 				if wantRefused := attempt > 0; refused != wantRefused {
 					t.Fatalf("with %v, attempt %d in second %d gave %v", rules, attempt, second, err)
@@ -53,7 +53,7 @@ func TestRateIsPerIdentityAndSurvivesReloading(t *testing.T) {
 		if err := engine.SetRules(rules); err != nil {
 			t.Fatal(err)
 		}
-		err := engine.CountCall(&tool.Caller{Identity: step.who}, now.Add(step.after))
+		err := engine.CountCall(t.Context(), &tool.Caller{Identity: step.who}, now.Add(step.after))
 		if admitted := err == nil; admitted != step.admitted {
 			t.Errorf("call %d, %+v: got %v", i, step, err)
 		}
@@ -61,7 +61,7 @@ func TestRateIsPerIdentityAndSurvivesReloading(t *testing.T) {
 }
 
 func TestCallsOutOfOrderDoNotRefillABucket(t *testing.T) {
-	limit, err := parseRate("10/s")
+	limit, err := ParseRate("10/s", "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -70,7 +70,7 @@ func TestCallsOutOfOrderDoNotRefillABucket(t *testing.T) {
 	laterThenEarlier := []time.Time{now.Add(time.Second), now}
 	admitted := 0
 	for i := range 100 {
-		if err := limiter.take([]*rateLimit{limit}, "user:a", laterThenEarlier[i%2]); err == nil {
+		if err := limiter.take(t.Context(), []Allowance{{Rate: limit, Payer: "user:a"}}, laterThenEarlier[i%2]); err == nil {
 			admitted++
 		}
 	}

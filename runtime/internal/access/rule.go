@@ -21,14 +21,20 @@ type Rule struct {
 	Rate string
 	// Tokens is like "1000000/d", or empty for no budget.
 	Tokens string
+	// Shared counts all whom the rule covers together, against Rate and Tokens.
+	Shared bool
 }
+
+// groupsByIdentity has the groups that the node itself knows an identity to be in.
+type groupsByIdentity map[tool.Identity][]string
 
 // A compiledRule is a Rule made ready for matching.
 type compiledRule struct {
 	who                  []string
 	allow, deny, confirm patterns
-	rate                 *rateLimit    // nil if there is none
+	rate                 *Rate         // nil if there is none
 	tokens               *tokens.Limit // likewise
+	sharedPayer          tool.Identity // empty unless the rule is shared
 }
 
 // CheckRules returns the error that [Engine.SetRules] would.
@@ -44,6 +50,9 @@ func compileRules(rules []Rule) ([]compiledRule, error) {
 		compiled[i], err = compileRule(rule)
 		if err != nil {
 			return nil, fmt.Errorf("access rule %d: %w", i+1, err)
+		}
+		if slices.ContainsFunc(compiled[:i], compiled[i].hasSameRateLimit) {
+			compiled[i].rate = nil // The two would have one bucket, and count each call twice.
 		}
 	}
 	return compiled, nil
@@ -63,7 +72,8 @@ func compileRule(rule Rule) (compiledRule, error) {
 	if err := CheckPatterns(slices.Concat(rule.Allow, rule.Deny, rule.Confirm)); err != nil {
 		return compiledRule{}, err
 	}
-	rate, err := parseRate(rule.Rate)
+	sharedPayer := sharedPayerName(rule.Who)
+	rate, err := ParseRate(rule.Rate, string(sharedPayer))
 	if err != nil {
 		return compiledRule{}, err
 	}
@@ -71,19 +81,25 @@ func compileRule(rule Rule) (compiledRule, error) {
 	if err != nil {
 		return compiledRule{}, err
 	}
+	if !rule.Shared {
+		sharedPayer = ""
+	} else if rate == nil && budget == nil {
+		return compiledRule{}, errors.New(`"shared" needs a "rate" or "tokens" to share`)
+	}
 	return compiledRule{
-		who:     slices.Clone(rule.Who),
-		allow:   newPatterns(rule.Allow),
-		deny:    newPatterns(rule.Deny),
-		confirm: newPatterns(rule.Confirm),
-		rate:    rate,
-		tokens:  budget,
+		who:         slices.Clone(rule.Who),
+		allow:       newPatterns(rule.Allow),
+		deny:        newPatterns(rule.Deny),
+		confirm:     newPatterns(rule.Confirm),
+		rate:        rate,
+		tokens:      budget,
+		sharedPayer: sharedPayer,
 	}, nil
 }
 
 // appliesTo reports whether the rule applies to caller, and whether its allow patterns count
 // too. They differ for "*", which restricts everyone but allows nothing to a peer or a plugin.
-func (r *compiledRule) appliesTo(caller *tool.Caller) (applies, mayAllow bool) {
+func (r *compiledRule) appliesTo(caller *tool.Caller, known groupsByIdentity) (applies, mayAllow bool) {
 	for _, who := range r.who {
 		group, isGroup := strings.CutPrefix(who, "group:")
 		switch {
@@ -92,7 +108,8 @@ func (r *compiledRule) appliesTo(caller *tool.Caller) (applies, mayAllow bool) {
 			applies = true
 			mayAllow = kind != "peer" && kind != "plugin"
 		case isGroup:
-			mayAllow = slices.ContainsFunc(caller.Groups, func(name string) bool { return matchName(group, name) })
+			matches := func(name string) bool { return matchName(group, name) }
+			mayAllow = slices.ContainsFunc(caller.Groups, matches) || caller.Tenant == "" && slices.ContainsFunc(known[caller.Identity], matches)
 		default:
 			mayAllow = matchName(who, string(caller.Identity))
 		}
@@ -108,7 +125,7 @@ func (r *compiledRule) hasSameRateLimit(other compiledRule) bool {
 	if r.rate == nil || other.rate == nil {
 		return false
 	}
-	return r.rate.text == other.rate.text && slices.Equal(r.who, other.who)
+	return r.rate.name == other.rate.name && r.sharedPayer == other.sharedPayer
 }
 
 // matchName matches a name in full, or by its beginning if pattern ends in "*".

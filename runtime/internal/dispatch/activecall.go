@@ -21,6 +21,8 @@ type activeCall struct {
 	start  time.Time
 
 	// Nested calls inherit these.
+	principal      tool.Principal // never changed once the call is served, since nested calls point to it
+	caller         tool.Identity
 	trace          *tool.Trace // nil if there is none
 	depth          int
 	holdsStateLock bool // see tool.Route.Locked

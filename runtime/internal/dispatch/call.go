@@ -43,7 +43,12 @@ func (d *Dispatcher) dispatch(active *activeCall, call *tool.Call) (tool.Result,
 func (d *Dispatcher) execute(active *activeCall, call *tool.Call) (result tool.Result, err error) {
 	active.subscription = call.Method == tool.Subscribe
 	active.detached = call.Route.Detached
-	nested := inheritFromOuterCall(active.parent, call)
+	outer := activeCallFrom(active.parent)
+	nested := outer != nil
+	if nested {
+		inheritFromOuterCall(outer, call)
+	}
+	active.setPrincipal(&call.Caller, outer)
 	record := newRecord(active, call)
 	span := d.startSpan(active, call)
 	active.depth = call.Route.Depth
@@ -68,19 +73,14 @@ func (d *Dispatcher) execute(active *activeCall, call *tool.Call) (result tool.R
 	return result, err
 }
 
-// inheritFromOuterCall reports whether ctx comes from an active call, as when one tool calls
-// another. If so, it passes that call's depth, lock flag and trace context on to call.
-func inheritFromOuterCall(ctx context.Context, call *tool.Call) (nested bool) {
-	outer := activeCallFrom(ctx)
-	if outer == nil {
-		return false
-	}
+// inheritFromOuterCall passes a call's depth, lock flag and trace context on to one that is nested
+// in it, as when one tool calls another.
+func inheritFromOuterCall(outer *activeCall, call *tool.Call) {
 	call.Route.Depth = max(call.Route.Depth, outer.depth+1)
 	call.Route.Locked = call.Route.Locked || outer.holdsStateLock
 	if outer.trace != nil {
 		call.Trace = cmp.Or(call.Trace, *outer.trace)
 	}
-	return true
 }
 
 // resolveAndServe looks a call up, checks the caller's access, sets the deadline, and serves it.
@@ -172,7 +172,7 @@ func (d *Dispatcher) rateLimitAndDivert(active *activeCall, call *tool.Call) (to
 	if active.forTask {
 		return d.deliverWithMiddleware(active, call)
 	}
-	if err := d.rules.CountCall(&call.Caller, active.start); err != nil {
+	if err := d.rules.CountCall(active, &call.Caller, active.start); err != nil {
 		return tool.Result{}, err
 	}
 	if call.Method != tool.CallTool || !d.managesTasksFor(call) {

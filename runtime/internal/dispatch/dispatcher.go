@@ -31,7 +31,8 @@ type Config struct {
 	Tracer trace.Tracer
 	// Tasks makes calls durable. Nil means no tasks and no idempotency keys.
 	Tasks TaskManager
-	// Tokens keeps callers within their budgets. It is needed only if a rule sets one.
+	// Tokens keeps callers within their budgets. It is needed only if a rule sets one. It also
+	// keeps rates by the hour or day, which without it are in memory.
 	Tokens *tokens.Ledger
 	// Middleware wraps the delivery of authorized calls, the first outermost.
 	Middleware []tool.Middleware
@@ -117,6 +118,7 @@ func New(cfg Config) *Dispatcher {
 		offersChanged:      make(chan struct{}),
 	}
 	d.rules = access.New(d.notifyChange)
+	d.rules.UseLedger(cfg.Tokens)
 	d.middleware = d.deliver
 	for _, wrap := range slices.Backward(cfg.Middleware) {
 		d.middleware = wrap(d.middleware)

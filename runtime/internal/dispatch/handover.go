@@ -8,7 +8,7 @@ import (
 
 // ServeForReplica has handler serve a call that a replica has already authorized, counted and
 // resolved to its source of the name call.Route.Source. That replica also records the call.
-// Here it only gets its deadline, passes its depth on to nested calls, and holds up a drain or
+// Here it only gets its deadline, passes its depth and principal on to nested calls, and holds up a drain or
 // the retirement of the local source of that name.
 //
 // The call takes no slot of the source. It holds one on the replica, and two replicas that
@@ -16,6 +16,7 @@ import (
 func (d *Dispatcher) ServeForReplica(ctx context.Context, call *tool.Call, handler tool.Handler) (tool.Result, error) {
 	active := newActiveCall(ctx)
 	active.detached = call.Route.Detached
+	active.setPrincipal(&call.Caller, nil)
 	active.depth = call.Route.Depth
 	active.holdsStateLock = call.Route.Locked
 	if call.Trace != (tool.Trace{}) {

@@ -31,17 +31,21 @@ func (d *Dispatcher) serve(ctx context.Context, active *activeCall, source *sour
 }
 
 func (d *Dispatcher) serveModel(ctx context.Context, active *activeCall, source *sourceSnapshot, call *tool.Call) (result tool.Result, err error) {
-	if limits := d.rules.TokenLimits(&call.Caller); len(limits) > 0 {
-		identity := call.Caller.Identity // The source may change the call.
-		estimate := tokens.Estimate(call.Arguments)
-		hold, failure := d.cfg.Tokens.Reserve(ctx, identity, limits, estimate.Total())
+	budgets := d.rules.TokenBudgets(&call.Caller)
+	var estimate tokens.Usage
+	if len(budgets) > 0 {
+		estimate = tokens.Estimate(call.Arguments)
+	}
+	for _, budget := range budgets {
+		// If a later budget refuses the call, its outcome is not_run, and so this one is charged nothing.
+		hold, failure := d.cfg.Tokens.Reserve(ctx, budget.Payer, budget.Limits, estimate.Total())
 		if failure != nil {
 			failure.Cause = errors.Join(errBudget, failure.Cause)
 			return tool.Result{}, failure
 		}
 		defer func() {
 			hold.SettleByDeadline(ctx, charge(estimate, result, err), func(settleErr error) {
-				d.cfg.Log.Warn("a call's tokens were not stored, so its estimate counts", "caller", identity, "error", settleErr)
+				d.cfg.Log.Warn("a call's tokens were not stored, so its estimate counts", "caller", budget.Payer, "error", settleErr)
 			})
 		}()
 	}

@@ -33,7 +33,9 @@ type Record struct {
 	Start    time.Time
 	Duration time.Duration
 	Caller   tool.Identity
-	Method   tool.Method
+	// OnBehalfOf is whom the call was made for, or nil if that is the caller.
+	OnBehalfOf *tool.Principal
+	Method     tool.Method
 	// Address is the call's address, or the name that the caller gave if that led nowhere.
 	Address string
 	// Node and Source served the call, and are empty if it reached no source.
@@ -59,6 +61,7 @@ func newRecord(active *activeCall, call *tool.Call) Record {
 	return Record{
 		Start:        active.start,
 		Caller:       call.Caller.Identity,
+		OnBehalfOf:   call.Caller.OnBehalfOf,
 		Method:       call.Method,
 		Address:      call.Name[:min(len(call.Name), maxRecordedName)],
 		RequestBytes: requestSize(call),
@@ -157,6 +160,9 @@ func endSpan(span trace.Span, record *Record, err error) {
 		attribute.Int("meshlite.request.size", record.RequestBytes),
 		attribute.Int("meshlite.response.size", len(record.Result)),
 	)
+	if record.OnBehalfOf != nil {
+		span.SetAttributes(attribute.String("meshlite.on_behalf_of", string(record.OnBehalfOf.Identity)))
+	}
 	if record.Tokens != (tokens.Usage{}) {
 		span.SetAttributes(
 			attribute.Int("gen_ai.usage.input_tokens", record.Tokens.Input),

@@ -25,6 +25,10 @@ func (m *Mesh) installChangesLocked() {
 
 // reinstallLocked is installChangesLocked for when trust may have changed too.
 func (m *Mesh) reinstallLocked() {
+	for _, p := range m.peers {
+		p.trusted.Store(m.trustsNodeLocked(p.nodeID))
+		p.replica.Store(p.config.replica)
+	}
 	m.installChangesLocked()
 	for name, old := range m.installed {
 		if old.lostPeer == nil && old.trusted != m.trustsRouteLocked(old.route) {

@@ -106,6 +106,9 @@ func encodeKeyed(digest string, call *tool.Call) []byte {
 	w.text(call.Route.Address)
 	w.number(call.Route.Hops)
 	w.bytes(call.Rest)
+	if call.Caller.Tenant != "" {
+		w.text(call.Caller.Tenant)
+	}
 	return w
 }
 
@@ -125,6 +128,13 @@ func decodeKeyed(call *tool.Call) (digest string, err error) {
 	call.Rest = r.bytes()
 	if len(call.Rest) == 0 {
 		call.Rest = nil
+	}
+	if len(r.rest) > 0 {
+		call.Caller.Tenant = r.text()
+	}
+	// The link gave whom the call is made for, even if that is the caller itself.
+	if p := call.Caller.OnBehalfOf; p != nil && p.Identity == call.Caller.Identity && p.Tenant == call.Caller.Tenant {
+		call.Caller.OnBehalfOf = nil
 	}
 	return digest, r.err
 }

@@ -33,6 +33,8 @@ type peer struct {
 	cancel context.CancelFunc
 	// splices counts the private links that the peer has open through this node.
 	splices atomic.Int32
+	// trusted and replica are copies for the path of a call, which must not take Mesh.mu.
+	trusted, replica atomic.Bool
 
 	// These belong to the goroutines of run.
 	receiver  routeReceiver
@@ -71,10 +73,11 @@ func (m *Mesh) addPeerLocked(config peerConfig) {
 	p.announcer = newAnnouncer(p)
 	p.ctx, p.cancel = context.WithCancel(m.ctx)
 	p.muxPeer = m.endpoint.NewPeer(mux.PeerConfig{
-		Name:     id.Name,
-		Key:      id.Key.public(),
-		Handler:  p.onCall,
-		OnStream: p.onStream,
+		Name:      id.Name,
+		Key:       id.Key.public(),
+		Handler:   p.onCall,
+		MayActFor: p.mayActFor,
+		OnStream:  p.onStream,
 	})
 	m.peers[id.Name] = p
 	m.goLocked(p.run)
@@ -98,6 +101,18 @@ func (m *Mesh) removePeerLocked(p *peer) {
 	m.table.removePeer(p.tablePeer)
 	m.forgetReachedLocked(p.Name)
 	m.clearTombstonesLocked(p)
+}
+
+// mayActFor reports whether the peer is believed about whom a call is made for. A replica has the
+// same identities and tenants as this node. A trusted peer is believed about tokens, users and
+// nodes, but its program, local clients, plugins and tenants are not this node's.
+func (p *peer) mayActFor(principal tool.Principal) bool {
+	if p.replica.Load() {
+		return true
+	}
+	identity := principal.Identity
+	belongsToPeer := identity == tool.Program || identity == tool.Local || identity.Kind() == "plugin" || principal.Tenant != ""
+	return p.trusted.Load() && !belongsToPeer
 }
 
 // onCall gives a call from the peer to the dispatcher. It refuses calls from the moment of the

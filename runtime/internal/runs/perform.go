@@ -122,8 +122,16 @@ func (a *activation) sendRequest(s *step) error {
 }
 
 func (a *activation) sendSignal(s *step) error {
-	_, err := a.engine.cfg.Dispatcher.Call(a.work, new(*s.action.Call))
+	_, err := a.engine.cfg.Dispatcher.Call(a.work, new(a.stepCall(s)))
 	return err
+}
+
+// stepCall returns a copy of a step's call, made for whomever the run is. No active call surrounds
+// a step, from which the dispatcher could tell that.
+func (a *activation) stepCall(s *step) tool.Call {
+	call := *s.action.Call
+	call.Caller.OnBehalfOf = new(a.call.Caller.Principal())
+	return call
 }
 
 // noteSent logs that a step is about to have its effect, as next describes.
@@ -249,7 +257,7 @@ func (s *step) age() time.Duration {
 }
 
 func (a *activation) callRound(s *step, state string, responses []byte) (tool.Result, error) {
-	call := *s.action.Call
+	call := a.stepCall(s)
 	call.RequestState = state
 	call.InputResponses = responses
 	call.Trace = a.call.Trace

@@ -148,24 +148,39 @@ func (s ResultSummary) notRun() bool { return s.Failure != nil && s.Failure.Outc
 // A storedCaller is a task's caller, without its headers, which may be secrets, and without
 // what belongs to its connection.
 type storedCaller struct {
-	Identity tool.Identity `json:"identity"`
-	Groups   []string      `json:"groups,omitempty"`
-	Origin   []byte        `json:"origin,omitempty"`
+	Identity   tool.Identity   `json:"identity"`
+	Groups     []string        `json:"groups,omitempty"`
+	Tenant     string          `json:"tenant,omitempty"`
+	Origin     []byte          `json:"origin,omitempty"`
+	OnBehalfOf *tool.Principal `json:"onBehalfOf,omitempty"`
 	// Capabilities lack the tasks extension, so that the task's work does not become another task.
 	Capabilities []byte `json:"capabilities,omitempty"`
 }
 
 func newStoredCaller(caller *tool.Caller) storedCaller {
-	return storedCaller{
+	stored := storedCaller{
 		Identity:     caller.Identity,
 		Groups:       caller.Groups,
+		Tenant:       caller.Tenant,
 		Origin:       []byte(caller.Origin),
 		Capabilities: withoutTasksExtension(caller.Capabilities),
 	}
+	if caller.OnBehalfOf != nil {
+		// It may point into the call that this one is nested in, which the task must not keep in memory.
+		stored.OnBehalfOf = new(*caller.OnBehalfOf)
+	}
+	return stored
 }
 
 func (c storedCaller) toCaller() tool.Caller {
-	return tool.Caller{Identity: c.Identity, Groups: c.Groups, Origin: string(c.Origin), Capabilities: c.Capabilities}
+	return tool.Caller{
+		Identity:     c.Identity,
+		Groups:       c.Groups,
+		Tenant:       c.Tenant,
+		OnBehalfOf:   c.OnBehalfOf,
+		Origin:       string(c.Origin),
+		Capabilities: c.Capabilities,
+	}
 }
 
 // A storedRequest is what a task asks of its tool. Its JSON is stored as bytes, so that

@@ -98,6 +98,7 @@ func (m *Manager) createTask(ctx context.Context, call *tool.Call, mode tool.Tas
 
 	work := request.toCall(call.Caller)
 	work.Caller.Capabilities = record.Caller.Capabilities
+	work.Caller.OnBehalfOf = record.Caller.OnBehalfOf
 	work.Caller.LogLevel = ""
 	afterInput := mode == tool.TaskOptionalAfterInput || mode == tool.TaskRequiredAfterInput
 	if !afterInput || call.Route.Detached {

@@ -223,7 +223,7 @@ func (h *Hold) tryAdmit(ctx context.Context, limits []Limit) (wait bool, failure
 	h.account.mu.Lock()
 	defer h.account.mu.Unlock()
 	mayClear := false
-	err := h.ledger.update(ctx, h.identity, func(r record, now time.Time) bool {
+	err := h.ledger.update(ctx, recordKey(h.identity), func(r record, now time.Time) bool {
 		failure, mayClear = r.refusal(h.identity, limits, now)
 		if failure != nil {
 			return false
@@ -257,7 +257,7 @@ func (h *Hold) Settle(ctx context.Context, used int64) error {
 	defer h.ledger.close(h.identity, a)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	err := h.ledger.update(ctx, h.identity, func(r record, now time.Time) bool {
+	err := h.ledger.update(ctx, recordKey(h.identity), func(r record, now time.Time) bool {
 		for period, end := range h.ends {
 			// A call that outlasts its window counts in the next.
 			w := r.current(period, now)
@@ -298,12 +298,13 @@ func (h *Hold) SettleByDeadline(ctx context.Context, used int64, failed func(err
 	}
 }
 
-// update stores an identity's record if change, which may be called again, returns true.
+func recordKey(identity tool.Identity) string { return prefix + url.PathEscape(string(identity)) }
+
+// update stores a record if change, which may be called again, returns true.
 // It ignores the end of ctx, which would leave it unknown whether a write happened.
-func (l *Ledger) update(ctx context.Context, identity tool.Identity, change func(record, time.Time) bool) error {
+func (l *Ledger) update(ctx context.Context, key string, change func(record, time.Time) bool) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), updateTimeout)
 	defer cancel()
-	key := prefix + url.PathEscape(string(identity))
 	for attempt := 0; ; attempt++ {
 		entry, err := l.store.Get(ctx, key)
 		if err != nil {

@@ -1,5 +1,6 @@
 // Package tokens counts what calls to models use, and keeps each identity within its budgets.
-// A [Usage] is one call's count, and a [Ledger] stores the sums.
+// A [Usage] is one call's count, and a [Ledger] stores the sums. It also stores the [Bucket] of
+// each rate that must outlast the node.
 package tokens
 
 import (
