@@ -33,6 +33,8 @@ func fullCall() *tool.Call {
 		RequestState:   "state",
 		Caller: tool.Caller{
 			Identity: "token:ci", Groups: []string{"eng"}, Origin: "there", Client: "session", Dir: "/home",
+			Tenant:       "acme",
+			OnBehalfOf:   &tool.Principal{Identity: "user:ann", Groups: []string{"ops", "eng"}, Tenant: "acme"},
 			Capabilities: json.RawMessage(`{"elicitation":{}}`),
 			Info:         json.RawMessage(`{"name":"editor"}`),
 			RootsVersion: 4,
@@ -70,6 +72,8 @@ func asServed() *tool.Call {
 	want.Back = nil
 	want.Caller.Identity = "peer:a"
 	want.Caller.Groups = nil
+	want.Caller.Tenant = ""
+	want.Caller.OnBehalfOf = nil
 	want.Caller.Dir = ""
 	want.Caller.Origin = scope + "token:ci\x00there"
 	want.Caller.Client = scope + "session"
@@ -100,6 +104,29 @@ func TestEveryFieldCrosses(t *testing.T) {
 	want := tool.Call{Caller: tool.Caller{Identity: "peer:a", Origin: p.b.parser.Scope}, Route: tool.Route{Hops: 1}}
 	if got := <-calls; !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestWhomACallIsForCrossesOnlyIfItIsBelieved(t *testing.T) {
+	t.Parallel()
+	parser := frame.RequestParser{MayActFor: func(p tool.Principal) bool { return p.Identity != "user:eve" }}
+	for i, c := range []struct {
+		sent     *tool.Principal
+		believed bool
+	}{
+		{fullCall().Caller.OnBehalfOf, true},
+		{&tool.Principal{Identity: "user:ann", Groups: []string{"ops"}, Tenant: "acme"}, true},
+		{&tool.Principal{Identity: "user:ann", Groups: []string{"ops"}}, true},
+		{nil, false},
+		{&tool.Principal{Identity: "user:eve"}, false},
+		{&tool.Principal{Identity: "user:ann", Groups: make([]string, 2000)}, false},
+	} {
+		var got tool.Call
+		fields := frame.AppendRequest(nil, &tool.Call{Caller: tool.Caller{OnBehalfOf: c.sent}}, 0)
+		must(parser.Parse(frame.Frame{Fields: fields}, &got))(t)
+		if believed := got.Caller.OnBehalfOf != nil; believed != c.believed || believed && !reflect.DeepEqual(got.Caller.OnBehalfOf, c.sent) {
+			t.Errorf("request %d is on behalf of %+v", i, got.Caller.OnBehalfOf)
+		}
 	}
 }
 

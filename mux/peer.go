@@ -34,8 +34,8 @@ type PeerConfig struct {
 	// not change the bytes of a result that it has returned, which may have to be sent again.
 	Handler tool.Handler
 
-	// MayActFor reports whether the peer is believed when it says whom a call is made for. If so,
-	// that is the call's OnBehalfOf. It must not block. Nil believes nothing.
+	// MayActFor reports whether the peer is believed about the OnBehalfOf of a call. If not,
+	// the handler gets the call without it. It must not block. Nil believes nothing.
 	MayActFor func(tool.Principal) bool
 
 	// OnStream receives each stream from the peer's [Link.OpenStream], on a goroutine of its

@@ -162,6 +162,7 @@ func (p *player) stream(t *testing.T, name string) net.Conn {
 func TestARequestIsWrittenAsRecorded(t *testing.T) {
 	t.Parallel()
 	c := fullCall()
+	c.Caller.OnBehalfOf = nil // Its fields are later ones, which the recorded version skips.
 	got := encode(frame.Frame{Kind: frame.KindRequest, Call: 2, Fields: frame.AppendRequest(nil, c, c.Timeout), Body: c.Arguments})
 	if !slices.ContainsFunc(recordings(t, firstConversation), func(r recording) bool { return bytes.Equal(r.bytes, got) }) {
 		t.Errorf("the request is now %x", got)

@@ -43,7 +43,10 @@ func AppendRequest(fields Fields, call *tool.Call, timeLeft time.Duration) Field
 		flagIf(call.Route.Locked, flagLocked) |
 		flagIf(call.Route.Detached, flagDetached)
 	microsRoundedUp := (timeLeft + time.Microsecond - 1) / time.Microsecond
-	principal := call.Caller.Principal()
+	var principal tool.Principal
+	if call.Caller.OnBehalfOf != nil {
+		principal = *call.Caller.OnBehalfOf
+	}
 	return fields.
 		WithText(TagMethod, string(call.Method)).
 		WithText(tagName, call.Name).

@@ -122,6 +122,10 @@ func (p *callCopyPool) get(active *activeCall, source *sourceSnapshot, call *too
 	}
 	*copied = *call
 	copied.Caller.Headers = source.forwardedHeaders(call)
+	if source.remote && copied.Caller.OnBehalfOf == nil {
+		// Across a link the caller is this node, which makes the call for its own caller.
+		copied.Caller.OnBehalfOf = &active.principal
+	}
 	return copied
 }
 

@@ -132,9 +132,5 @@ func decodeKeyed(call *tool.Call) (digest string, err error) {
 	if len(r.rest) > 0 {
 		call.Caller.Tenant = r.text()
 	}
-	// The link gave whom the call is made for, even if that is the caller itself.
-	if p := call.Caller.OnBehalfOf; p != nil && p.Identity == call.Caller.Identity && p.Tenant == call.Caller.Tenant {
-		call.Caller.OnBehalfOf = nil
-	}
 	return digest, r.err
 }
