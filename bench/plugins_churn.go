@@ -18,23 +18,6 @@ func init() {
 		order: 53,
 		run:   func(b *bench) error { return b.churn(smallestGreeter()) },
 	})
-	// This one compiles each plugin twice, since their code outgrows the disk cache, and takes
-	// 15 minutes or more on two cores.
-	register(suite{
-		name:      "plugin-churn-go",
-		about:     "500 distinct Go plugins added, called and removed",
-		order:     54,
-		onRequest: true,
-		run:       churnGoPlugins,
-	})
-}
-
-func churnGoPlugins(b *bench) error {
-	module, err := b.buildGuest("echo")
-	if err != nil {
-		return err
-	}
-	return b.churn(module)
 }
 
 // churn adds, calls and removes many variants of a module, and reports the memory after each stage.
@@ -85,7 +68,7 @@ func (b *bench) churn(module []byte) error {
 		}
 		t.row(stage.name, duration(took), byteSize(resident), byteSize(heap), whole(stats.Compiled), whole(stats.Instances))
 	}
-	b.note("The modules differ in a custom section. Each has its own digest, and so its own compilation and cache entry.")
+	b.note("The modules differ in a custom section. Each has its own digest and its own code in memory, and they share it on disk.")
 	return nil
 }
 
