@@ -56,13 +56,17 @@ func (c *compiledCode) compileInSlot(slots chan struct{}, mayCompile bool) error
 // there. It is kept compressed: a Go plugin's is four times the size of its module, and takes a
 // sixth of that on disk.
 func (c *compiledCode) fetchMachineCode(metered []byte, mayCompile bool) error {
-	files, err := c.host.disk.Hold(codeEntryPrefix + digestOf(metered))
+	entry := codeEntryPrefix + digestOf(metered)
+	files, err := c.host.disk.Hold(entry)
 	if err != nil {
 		return fmt.Errorf("cache the compiled code: %w", err)
 	}
 	defer files.Release()
-	if !mayCompile && !files.HasPacked() {
-		return errNotCached
+	if !files.HasPacked() {
+		c.module.newCodeEntry.Store(&entry)
+		if !mayCompile {
+			return errNotCached
+		}
 	}
 	unpacked, err := files.Unpack()
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync/atomic"
 
 	"github.com/meshlite/meshlite/plugins/internal/diskcache"
 	"github.com/meshlite/meshlite/plugins/internal/jsproject"
@@ -31,10 +32,17 @@ type module struct {
 	digest string
 	size   tool.Size
 	files  *diskcache.Entry
+	// fetch, unless it is nil, gives the module again if the cached copy is lost.
+	fetch func(context.Context) ([]byte, error)
+	// newCodeEntry names the disk cache's entry for its code, if no other module had filled that before.
+	newCodeEntry atomic.Pointer[string]
 }
 
 // loadModule returns the plugin's module as it is now. The caller releases its files.
 func (p *Plugin) loadModule(ctx context.Context) (*module, error) {
+	if p.spec.Fetch != nil {
+		return p.host.loadFetched(ctx, &p.spec)
+	}
 	if p.spec.Path != "" {
 		return p.host.loadModule(ctx, &p.spec)
 	}
@@ -91,6 +99,8 @@ func (h *Host) holdModuleFiles(digest string) (*diskcache.Entry, error) {
 
 func (h *Host) fetchModule(ctx context.Context, spec *Spec) ([]byte, error) {
 	switch {
+	case spec.Fetch != nil:
+		return spec.Fetch(ctx)
 	case spec.Path == "":
 		return spec.Module, nil
 	case strings.HasPrefix(spec.Path, ociScheme) && h.options.Pull == nil:
@@ -128,6 +138,9 @@ func (m *module) read() ([]byte, error) {
 	wasm, err := m.files.Read(moduleFile)
 	if err == nil && digestOf(wasm) != m.digest {
 		err = errors.New("it has changed")
+	}
+	if err != nil && m.fetch != nil {
+		return m.fetchAgain()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the cached copy of the module is lost, so restart the plugin: %w", err)

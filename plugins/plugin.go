@@ -68,6 +68,9 @@ func (h *Host) NewPlugin(name string, spec Spec) (*Plugin, error) {
 		spec.Allow.Tools = append(slices.Clip(spec.Allow.Tools), modelTool(spec.Model))
 	}
 	log := h.options.Log.With("source", name)
+	if spec.Tenant != "" {
+		log = log.With("tenant", spec.Tenant)
+	}
 	redactor := spec.redactor()
 	httpClient, err := egress.New(egress.Options{
 		Hosts:    spec.Allow.Hosts,

@@ -37,6 +37,14 @@ type Spec struct {
 	// Module is the module itself, in place of Path.
 	Module []byte
 
+	// Fetch returns the module, in place of Path and Module, and needs SHA256. It is called only
+	// when the disk cache lacks the module. If that turns out not to be a plugin, it is not kept there.
+	Fetch func(context.Context) ([]byte, error)
+
+	// Tenant names whose plugin this is, on a host that runs those of several. It labels the plugin's
+	// lines in the log.
+	Tenant string
+
 	// SHA256 is the hexadecimal digest that the module must have. Empty accepts any.
 	SHA256 string
 
@@ -148,8 +156,11 @@ type Tools interface {
 func (s Spec) Check() error {
 	hasModule := len(s.Module) > 0
 	hasPath := s.Path != ""
-	if hasModule == hasPath {
+	switch {
+	case s.Fetch == nil && hasModule == hasPath:
 		return errors.New("a plugin needs either a path or a module")
+	case s.Fetch != nil && (hasModule || hasPath || s.SHA256 == ""):
+		return errors.New("a plugin that is fetched needs a sha256, and neither a path nor a module")
 	}
 	if s.SHA256 != "" {
 		digest, err := hex.DecodeString(s.pinnedDigest())

@@ -37,7 +37,15 @@ func (p *Plugin) startVersion(runCtx, startCtx context.Context) (*version, error
 	if err != nil {
 		return nil, err
 	}
-	defer mod.files.Release()
+	started, err := p.startModule(runCtx, startCtx, mod)
+	mod.files.Release()
+	if err != nil && mod.fetch != nil {
+		p.host.discardUnlessListed(mod)
+	}
+	return started, err
+}
+
+func (p *Plugin) startModule(runCtx, startCtx context.Context, mod *module) (*version, error) {
 	source, err := p.newSource(startCtx, mod)
 	if err != nil {
 		return nil, err

@@ -11,8 +11,8 @@ import (
 // A Rule says what some identities may use. In an address pattern "*" matches within one
 // part and "**" across parts. A denial by any rule wins, and the program itself is never denied.
 type Rule struct {
-	// Who lists identities: "local", "token:NAME", "user:SUBJECT", "group:NAME", "peer:NAME"
-	// or "plugin:NAME", each of which may end in "*". A lone "*" is everyone, but allows
+	// Who lists identities: "local", "token:NAME", "user:SUBJECT", "group:NAME", "peer:NAME",
+	// "plugin:NAME" or "tenant:NAME", each of which may end in "*". A lone "*" is everyone, but allows
 	// nothing to a peer or a plugin.
 	Who []string `json:"who"`
 

@@ -111,7 +111,9 @@ func (n *Node) reloadedGateConfig(cfg Config) auth.Config {
 }
 
 func (n *Node) startAuth() (err error) {
-	n.front.gate, err = auth.New(n.cfg.gateConfig(), n.shared, n.rules, n.log)
+	cfg := n.cfg.gateConfig()
+	cfg.Closed = n.tenant != nil
+	n.front.gate, err = auth.New(cfg, n.shared, n.rules, n.log)
 	if err != nil {
 		return err
 	}

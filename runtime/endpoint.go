@@ -31,6 +31,9 @@ type frontHandle struct {
 func (n *Node) completeElicitation(client string, params json.RawMessage) {
 	if client != "" { // Only a caller with a session can be reached between its calls.
 		n.front.server.CompleteElicitation(client, params)
+		for _, tenant := range n.tenants.nodes() {
+			tenant.front.server.CompleteElicitation(client, params)
+		}
 	}
 }
 
@@ -137,12 +140,13 @@ func (n *Node) Transport() mcp.Transport {
 
 // TransportFor is [Node.Transport] for a client with the identity and view in options.
 func (n *Node) TransportFor(options StreamOptions) mcp.Transport {
-	return pipeTransport{node: n, options: options}
+	return pipeTransport{node: n, serve: n.ServeStream, options: options}
 }
 
 // A pipeTransport connects a go-sdk client to ServeStream through pipes in memory.
 type pipeTransport struct {
 	node    *Node
+	serve   func(context.Context, io.Reader, io.Writer, StreamOptions) error
 	options StreamOptions
 }
 
@@ -156,7 +160,7 @@ func (t pipeTransport) Connect(ctx context.Context) (mcp.Connection, error) {
 	serving, cancel := context.WithCancel(context.Background())
 	go func() {
 		defer cancel()
-		err := t.node.ServeStream(serving, requests, replies, t.options)
+		err := t.serve(serving, requests, replies, t.options)
 		requests.CloseWithError(err)
 		replies.CloseWithError(err)
 	}()

@@ -104,7 +104,7 @@ func (n *Node) startRecords() (err error) {
 	}
 	calls := cmp.Or(max(cfg.Calls, 0), 100_000)
 	size := cmp.Or(max(cfg.Size, 0), 32*tool.MiB)
-	n.records.journal, err = journal.Open(n.ctx, n.local, calls, int(size), n.log)
+	n.records.journal, err = journal.Open(n.ctx, n.ownStore(), calls, int(size), n.log)
 	if err == nil {
 		n.background.Go(func() { n.records.journal.Run(n.ctx) })
 	}

@@ -76,12 +76,17 @@ type Node struct {
 	schedules  *schedule.Scheduler
 	catalogues *catalogues.Keeper
 
+	tenants tenantSet
+	// tenant is nil unless this is a tenant's node, which lacks some of the above. See tenantnode.go.
+	tenant *loadedTenant
+
 	// ctx ends when the node has drained and its links and sources have closed.
 	ctx    context.Context
 	cancel context.CancelFunc
 	// background has the goroutines that end with ctx. They may use the stores until then.
 	background sync.WaitGroup
 	closeSteps []closeStep
+	drainOnce  sync.Once
 	closeOnce  sync.Once
 	closeErr   error
 }
@@ -104,6 +109,7 @@ func New(cfg Config) (*Node, error) {
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 
 	// Each step registers its own undoing with onClose, so the parts close in reverse.
+	// A tenant has its own list of steps, in tenantnode.go.
 	steps := []func() error{
 		n.openStore,
 		n.startLogins,
@@ -120,6 +126,7 @@ func New(cfg Config) (*Node, error) {
 		n.startReplicas,
 		n.startTasks,
 		n.startSchedules,
+		n.startTenants,
 	}
 	for _, start := range steps {
 		if err := start(); err != nil {
@@ -181,7 +188,11 @@ func (n *Node) startDispatch() error {
 	if n.cfg.TracerProvider != nil {
 		cfg.Tracer = n.cfg.TracerProvider.Tracer(modulePath)
 	}
-	n.dispatch = dispatch.New(cfg)
+	if n.tenant != nil {
+		n.dispatch = n.root().dispatch.NewScope(n.tenant.name, cfg, n.tenant.catchUp)
+	} else {
+		n.dispatch = dispatch.New(cfg)
+	}
 	n.rules = n.dispatch.Rules()
 	n.background.Go(n.tendRateLeases)
 	n.runs = n.newRunEngine()
@@ -228,7 +239,9 @@ func (n *Node) Close() error {
 // no deadline, Limits.DrainTimeout bounds the delivery. Later calls to it wait for the first.
 func (n *Node) Shutdown(ctx context.Context) error {
 	n.closeOnce.Do(func() {
-		defer n.logQueue.Flush()
+		if n.tenant == nil {
+			defer n.logQueue.Flush()
+		}
 		defer n.cancel()
 		if n.dispatch != nil {
 			n.drain(ctx)
@@ -247,11 +260,18 @@ func (n *Node) Shutdown(ctx context.Context) error {
 	return n.closeErr
 }
 
+// beginDrain comes before calls are refused, so that no run takes the refusal of a step for its outcome.
+func (n *Node) beginDrain() {
+	n.drainOnce.Do(func() {
+		n.tenants.beginDrain()
+		n.runs.BeginDrain()
+		n.tasks.Drain()
+	})
+}
+
 // drain waits for the calls and the steps of runs that are under way, until ctx ends.
 func (n *Node) drain(ctx context.Context) {
-	// Runs stop first, so that none takes the refusal of a step for its outcome.
-	n.runs.BeginDrain()
-	n.tasks.Drain()
+	n.beginDrain()
 	if cancelled := n.dispatch.Drain(ctx); cancelled > 0 {
 		n.log.Warn("calls were still running at the end of the drain", "calls", cancelled)
 	}

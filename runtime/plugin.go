@@ -52,6 +52,8 @@ type Plugin struct {
 	Allow Allow `json:"allow,omitzero" config:"strict"`
 
 	readErr error // why ReadConfig could not read its entry
+	// fetch gives the module of a tenant's plugin, in place of Path and Module.
+	fetch func(context.Context) ([]byte, error)
 }
 
 // Allow is what a [Plugin] is granted. The zero value grants nothing.
@@ -82,6 +84,7 @@ func (p Plugin) spec() plugins.Spec {
 	return plugins.Spec{
 		Path:    p.Path,
 		Module:  p.Module,
+		Fetch:   p.fetch,
 		SHA256:  p.SHA256,
 		Args:    p.Args,
 		Config:  p.Config,
@@ -174,6 +177,9 @@ func (n *Node) newPluginSource(name string, plugin Plugin) tool.Source {
 func (n *Node) pluginSpec(name string, plugin Plugin, clients *serverClients) plugins.Spec {
 	spec := plugin.spec()
 	spec.Tools = pluginTools{n.dispatch}
+	if n.tenant != nil {
+		spec.Tenant = n.tenant.name
+	}
 	if plugin.Allow.State {
 		spec.State = n.pluginState(name)
 	}

@@ -145,7 +145,13 @@ func (n *Node) ErasePluginKey(ctx context.Context, name string, key StateKey) er
 // a key is on its home.
 func (n *Node) clearPluginCaches(ctx context.Context, name string) {
 	n.clearLocalPluginCaches(name)
-	if err := n.mesh.ClearCaches(ctx, name); err != nil {
+	var err error
+	if n.tenant != nil {
+		err = n.tenant.clearCaches(ctx)
+	} else {
+		err = n.mesh.ClearCaches(ctx, name)
+	}
+	if err != nil {
 		n.log.Warn("a replica may still have a plugin's erased state in its cache", "plugin", name, "error", err)
 	}
 }

@@ -95,7 +95,9 @@ func (n *Node) withdrawSource(name string) dispatch.Removal {
 	defer n.funcs.mu.Unlock()
 	delete(n.funcs.sources, name)
 	n.plugins.serving.assign(n, name, nil)
-	n.catalogues.Forget(name)
+	if n.tenant == nil {
+		n.catalogues.Forget(name)
+	}
 	versions := n.dispatch.Versions(name)
 	removal := n.dispatch.Withdraw(name)
 	for _, version := range versions {

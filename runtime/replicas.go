@@ -22,7 +22,7 @@ func (n *Node) startReplicas() error {
 		Incarnation: n.incarnation,
 		Self:        self,
 		Changed:     n.linkReplicas,
-		Answer:      n.front.server.ServeReplica,
+		Answer:      n.serveReplica,
 		Log:         n.log,
 	})
 	if err != nil {
@@ -48,6 +48,9 @@ func (n *Node) linkReplicas(live []replicas.Replica) {
 
 // frontReplicas lets the front reach the calls that wait for input on other replicas.
 func (n *Node) frontReplicas() front.Replicas {
+	if n.tenant != nil {
+		return n.tenant.frontReplicas()
+	}
 	shared, ok := n.shared.(store.Shared)
 	if !ok {
 		return front.Replicas{}
@@ -63,7 +66,7 @@ func (n *Node) alive(ctx context.Context, incarnation string) (bool, error) {
 	if incarnation == n.incarnation {
 		return true, nil
 	}
-	shared, ok := n.shared.(store.Shared)
+	shared, ok := n.root().shared.(store.Shared)
 	if !ok {
 		return false, nil // without replicas, any other incarnation is an earlier one
 	}

@@ -176,7 +176,7 @@ func (n *Node) upstreamOptions(name string, settings tool.Settings) upstream.Opt
 		Limits:       n.limits,
 		Budget:       n.budget,
 		Log:          n.log,
-		Store:        n.local,
+		Store:        n.ownStore(),
 
 		CompleteElicitation: n.completeElicitation,
 	}

@@ -53,7 +53,8 @@ type SourceStatus struct {
 	Name string `json:"name"`
 	// Node is empty for a local source.
 	Node string `json:"node,omitempty"`
-	// Kind is "go", "plugin", "model", "stdio", "http", "mcp", "custom" or "peer".
+	// Kind is "go", "plugin", "model", "stdio", "http", "mcp", "custom" or "peer". In a tenant's status, what
+	// its host shares is "shared".
 	Kind  string      `json:"kind"`
 	State SourceState `json:"state"`
 	Since time.Time   `json:"since,omitzero"`

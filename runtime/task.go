@@ -77,7 +77,7 @@ type Question struct {
 
 func (n *Node) newTaskManager() *tasks.Manager {
 	return tasks.New(tasks.Config{
-		Store: n.shared, Incarnation: n.incarnation, Alive: n.alive, ReplicasChanged: n.shared.Watch(n.ctx, keyspace.ReplicaPrefix),
+		Store: n.shared, Incarnation: n.incarnation, Alive: n.alive, ReplicasChanged: n.root().shared.Watch(n.ctx, keyspace.ReplicaPrefix),
 		Limits: n.limits, Log: n.log,
 	})
 }

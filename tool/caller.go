@@ -6,7 +6,7 @@ import (
 )
 
 // Identity says who makes a call: [Program], [Local], "token:NAME", "user:SUBJECT",
-// "peer:NAME" or "plugin:NAME". The empty identity may use nothing.
+// "peer:NAME", "plugin:NAME" or "tenant:NAME". The empty identity may use nothing.
 type Identity string
 
 const (

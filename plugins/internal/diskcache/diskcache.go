@@ -80,6 +80,24 @@ func (c *Cache) Hold(name string) (*Entry, error) {
 	return &Entry{Dir: dir, cache: c, usage: c.entries[name]}, nil
 }
 
+// Remove removes an entry, unless it is held. It reports whether the entry is gone.
+func (c *Cache) Remove(name string) bool {
+	name += suffix
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if u := c.entries[name]; u != nil && u.holds > 0 {
+		return false
+	}
+	if err := os.RemoveAll(filepath.Join(c.dir, name)); err != nil {
+		return false
+	}
+	delete(c.entries, name)
+	return true
+}
+
+// IsEmpty reports whether an entry has no files, as one does that is absent.
+func (c *Cache) IsEmpty(name string) bool { return sizeOf(filepath.Join(c.dir, name+suffix)) == 0 }
+
 // Hold holds the entry once more.
 func (e *Entry) Hold() *Entry {
 	e.cache.mu.Lock()

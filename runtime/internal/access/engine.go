@@ -145,6 +145,8 @@ func (e *Engine) Check(caller *tool.Caller, address string, remote bool) Verdict
 		allowed = p.relay // the source's own node decides the rest
 	case isPeer:
 		allowed = allowed || p.export.match(address)
+	case IsTenant(caller):
+		allowed = true // its scope lets through only what is shared with it
 	case caller.Identity == tool.Local && !hasAllowList:
 		allowed = true // a local client may use everything until a rule lists what it may use
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // whoKinds are what may come before the colon in a rule's Who.
-var whoKinds = []string{"token", "user", "group", "peer", "plugin"}
+var whoKinds = []string{"token", "user", "group", "peer", "plugin", "tenant"}
 
 // A Rule allows, denies or asks to confirm address patterns for some identities,
 // and may limit the rate of their calls and the tokens that they use.
@@ -66,7 +66,7 @@ func compileRule(rule Rule) (compiledRule, error) {
 		kind, name, _ := strings.Cut(who, ":")
 		named := name != "" && slices.Contains(whoKinds, kind)
 		if !named && who != "*" && who != string(tool.Local) {
-			return compiledRule{}, fmt.Errorf("%q is not *, local, token:NAME, user:SUBJECT, group:NAME, peer:NAME or plugin:NAME", who)
+			return compiledRule{}, fmt.Errorf("%q is not *, local, token:NAME, user:SUBJECT, group:NAME, peer:NAME, plugin:NAME or tenant:NAME", who)
 		}
 	}
 	if err := CheckPatterns(slices.Concat(rule.Allow, rule.Deny, rule.Confirm)); err != nil {
@@ -109,7 +109,7 @@ func (r *compiledRule) appliesTo(caller *tool.Caller, known groupsByIdentity) (a
 			mayAllow = kind != "peer" && kind != "plugin"
 		case isGroup:
 			matches := func(name string) bool { return matchName(group, name) }
-			mayAllow = slices.ContainsFunc(caller.Groups, matches) || caller.Tenant == "" && slices.ContainsFunc(known[caller.Identity], matches)
+			mayAllow = slices.ContainsFunc(caller.Groups, matches) || slices.ContainsFunc(known[caller.Identity], matches)
 		default:
 			mayAllow = matchName(who, string(caller.Identity))
 		}

@@ -31,6 +31,8 @@ type Config struct {
 	Issuer *Issuer
 	// Authenticate, if it is not nil, identifies the requests that have no valid token or JWT.
 	Authenticate func(*http.Request) (Principal, error)
+	// Closed requires credentials even while there is no way to have any.
+	Closed bool
 }
 
 // A Principal is whom a request's credential stands for.
@@ -148,6 +150,9 @@ func (g *Gate) Configure(ctx context.Context, cfg Config) error {
 	}
 	return nil
 }
+
+// PublicURL returns that of the configuration in force.
+func (g *Gate) PublicURL() string { return g.policy.Load().PublicURL }
 
 // Required reports whether requests need credentials. That is assumed until the store has been read.
 func (g *Gate) Required() bool {

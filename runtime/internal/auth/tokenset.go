@@ -167,7 +167,7 @@ func (g *Gate) installLocked(stored map[string]Hashed, everHadToken bool) {
 	}
 	g.updateGrantsLocked(old, next)
 
-	needsCredentials := next.everHadToken || p.publicURL != nil || p.verifier != nil || p.Authenticate != nil
+	needsCredentials := p.Closed || next.everHadToken || p.publicURL != nil || p.verifier != nil || p.Authenticate != nil
 	if needsCredentials {
 		g.closeToAnonymousLocked()
 	} else {

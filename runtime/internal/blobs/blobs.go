@@ -10,6 +10,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -130,6 +131,18 @@ func (b *Blobs) Read(ctx context.Context, digest string) ([]byte, error) {
 		return nil, tool.Errorf(tool.Protocol, tool.Unknown, "the stored value %s is missing or damaged", digest)
 	}
 	return value, nil
+}
+
+// Holders yields the holders whose names start with parent and a slash, once for each value that they hold.
+func (b *Blobs) Holders(ctx context.Context, parent string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for held, err := range store.All(ctx, b.store, heldPrefix+parent+"/") {
+			name, _ := path.Split(strings.TrimPrefix(held.Key, heldPrefix))
+			if !yield(strings.TrimSuffix(name, "/"), err) {
+				return
+			}
+		}
+	}
 }
 
 // Release gives up all that a holder has, and all that those have whose names start with its own

@@ -19,6 +19,7 @@ import (
 type activeCall struct {
 	parent context.Context // the caller's
 	start  time.Time
+	scope  *scope // nil for a call of the host's
 
 	// Nested calls inherit these.
 	principal      tool.Principal // never changed once the call is served, since nested calls point to it

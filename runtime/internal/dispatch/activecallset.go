@@ -16,24 +16,34 @@ const (
 	abortWait = time.Second
 )
 
-// InFlight returns the number of active calls, and how many of them are subscriptions.
+// InFlight returns the number of active calls, and how many of them are subscriptions. Those of
+// the host include those of its scopes.
 func (d *Dispatcher) InFlight() (calls, subscriptions int) {
 	d.activeCalls.mu.Lock()
 	defer d.activeCalls.mu.Unlock()
 	for active := d.activeCalls.head; active != nil; active = active.next {
+		if d.scope != nil && active.scope != d.scope {
+			continue
+		}
+		calls++
 		if active.subscription {
 			subscriptions++
 		}
 	}
-	return d.activeCalls.count, subscriptions
+	return calls, subscriptions
 }
 
 // Draining reports whether Drain has begun.
-func (d *Dispatcher) Draining() bool { return d.activeCalls.draining.Load() }
+func (d *Dispatcher) Draining() bool {
+	return d.activeCalls.draining.Load() || d.scope != nil && d.scope.draining.Load()
+}
 
 // Drain withdraws the node's offers, refuses new calls and ends subscriptions. It waits
 // for active calls until ctx ends, then cancels the rest and returns how many they were.
 func (d *Dispatcher) Drain(ctx context.Context) (aborted int) {
+	if d.scope != nil {
+		return d.scope.drain(ctx)
+	}
 	idle := d.activeCalls.startDrain()
 	d.notifyChange()
 	reason := tool.Errorf(tool.Unavailable, tool.Unknown, "the node stopped before the call finished")

@@ -43,6 +43,10 @@ func (d *Dispatcher) dispatch(active *activeCall, call *tool.Call) (tool.Result,
 func (d *Dispatcher) execute(active *activeCall, call *tool.Call) (result tool.Result, err error) {
 	active.subscription = call.Method == tool.Subscribe
 	active.detached = call.Route.Detached
+	if d.scope != nil {
+		active.scope = d.scope
+		call.Caller.Tenant = d.scope.tenant
+	}
 	outer := activeCallFrom(active.parent)
 	nested := outer != nil
 	if nested {
@@ -57,7 +61,7 @@ func (d *Dispatcher) execute(active *activeCall, call *tool.Call) (result tool.R
 		active.trace = new(call.Trace)
 	}
 
-	accepted := d.activeCalls.add(active, nested)
+	accepted := !d.scope.refuses(nested) && d.activeCalls.add(active, nested)
 	if accepted {
 		defer d.activeCalls.remove(active)
 		result, err = d.resolveAndServe(active, call)
@@ -183,7 +187,7 @@ func (d *Dispatcher) rateLimitAndDivert(active *activeCall, call *tool.Call) (to
 	askedForTask := call.Route.Detached && call.Route.Hops == 0
 	source := active.target.first()
 	var target TaskTarget
-	if !source.remote && !call.Route.Detached {
+	if !call.Route.Detached && d.decidesTaskMode(source, call) {
 		target.Mode = source.taskMode(call.Name)
 	}
 	if askedForTask || source.local.StartsRuns {
@@ -213,7 +217,8 @@ func (d *Dispatcher) deliverAndAdoptTask(ctx context.Context, call *tool.Call) (
 
 // deliverWithMiddleware calls deliver through the middleware, if there is any.
 func (d *Dispatcher) deliverWithMiddleware(ctx context.Context, call *tool.Call) (tool.Result, error) {
-	if len(d.cfg.Middleware) == 0 {
+	// A call of a shared source meets the middleware at the host.
+	if len(d.cfg.Middleware) == 0 || activeCallFrom(ctx).target.first().isShared() {
 		return d.deliver(ctx, call)
 	}
 	copied := *call

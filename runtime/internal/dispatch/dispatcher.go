@@ -70,8 +70,9 @@ type Dispatcher struct {
 	cfg         Config
 	rules       *access.Engine
 	signer      stateSigner
-	middleware  tool.Handler // deliver, wrapped in cfg.Middleware
-	activeCalls activeCallSet
+	middleware  tool.Handler   // deliver, wrapped in cfg.Middleware
+	activeCalls *activeCallSet // A scope has its host's.
+	scope       *scope         // nil unless this is a tenant's
 	callCopies  callCopyPool
 	keptNames   keptNames
 
@@ -111,6 +112,7 @@ func New(cfg Config) *Dispatcher {
 	d := &Dispatcher{
 		cfg:                cfg,
 		signer:             newStateSigner(cfg.Secret),
+		activeCalls:        &activeCallSet{},
 		local:              map[string]*sourceState{},
 		remote:             map[sourceKey]*sourceSnapshot{},
 		startingOrRetiring: map[*sourceState]struct{}{},
@@ -119,7 +121,7 @@ func New(cfg Config) *Dispatcher {
 	}
 	d.rules = access.New(d.notifyChange)
 	d.rules.UseLedger(cfg.Tokens)
-	d.middleware = d.deliver
+	d.middleware = d.deliverInScope
 	for _, wrap := range slices.Backward(cfg.Middleware) {
 		d.middleware = wrap(d.middleware)
 	}
@@ -168,6 +170,9 @@ func (d *Dispatcher) notifyChange() { d.update(func() {}) }
 
 // Close stops every local source, and waits for them.
 func (d *Dispatcher) Close() {
+	if d.scope != nil {
+		d.scope.stopFollowing()
+	}
 	var stopping sync.WaitGroup
 	d.update(func() {
 		d.closed = true

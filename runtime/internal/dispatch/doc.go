@@ -16,6 +16,8 @@
 // Sources are added with [Dispatcher.Add] (local.go) and [Dispatcher.SetRemote] (remote.go).
 // Calls find them in an immutable snapshot (snapshot.go), so a look-up takes no lock.
 //
+// A tenant has a scope (scope.go): a Dispatcher with its own snapshot, and a view of what is shared.
+//
 // A "failure" in this package is a [*tool.Error]: the node could not complete the call. A
 // tool's own error, whether a [*tool.RPCError] or a result with isError, is not one.
 package dispatch

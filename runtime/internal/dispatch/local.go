@@ -44,6 +44,17 @@ type PendingSource struct {
 // Add starts a local source. If its name is free, it takes the name at once. Otherwise it is a
 // replacement, which the caller must Install or Drop.
 func (d *Dispatcher) Add(local LocalSource) (*PendingSource, error) {
+	const takesFreeName = true
+	return d.add(local, takesFreeName)
+}
+
+// AddAside starts a local source as a replacement, even if its name is free.
+func (d *Dispatcher) AddAside(local LocalSource) (*PendingSource, error) {
+	const takesFreeName = false
+	return d.add(local, takesFreeName)
+}
+
+func (d *Dispatcher) add(local LocalSource, takesFreeName bool) (*PendingSource, error) {
 	state := &sourceState{local: local, addedLate: d.listed.Load()}
 	if local.Settings.Concurrency > 0 {
 		state.slots = make(chan struct{}, local.Settings.Concurrency)
@@ -66,13 +77,16 @@ func (d *Dispatcher) Add(local LocalSource) (*PendingSource, error) {
 		d.sequence++
 		state.added = d.sequence
 		pending = &PendingSource{dispatcher: d, state: state}
-		if old := d.local[local.Name]; old != nil {
+		state.sequence = d.sequence
+		old := d.local[local.Name]
+		if old != nil {
 			state.sequence = old.sequence
+		}
+		if old != nil || !takesFreeName {
 			d.startingOrRetiring[state] = struct{}{}
 			pending.Replaces = true
 			return
 		}
-		state.sequence = d.sequence
 		d.local[local.Name] = state
 	})
 	if pending == nil {

@@ -24,7 +24,8 @@ func inheritsPrincipal(caller *tool.Caller, outer *activeCall) bool {
 // is the call that it is itself nested in, or nil. The caller of a task's call comes from the task's
 // record, and so owes nothing to a call that happens to ask about the task.
 func (a *activeCall) setPrincipal(caller *tool.Caller, outer *activeCall) {
-	if outer != nil && !a.forTask && inheritsPrincipal(caller, outer) {
+	// An identity means nothing outside its tenant, or its host.
+	if outer != nil && outer.scope == a.scope && !a.forTask && inheritsPrincipal(caller, outer) {
 		isSelf := outer.principal.Identity == caller.Identity && outer.principal.Tenant == caller.Tenant
 		if !isSelf {
 			caller.OnBehalfOf = &outer.principal

@@ -56,7 +56,6 @@ func (d *Dispatcher) SetRemote(remote RemoteSource) {
 		return
 	}
 	d.updateRemote(func() {
-		d.sequence++
 		view := &sourceSnapshot{
 			Offer:   remote.Offer,
 			remote:  true,
@@ -69,16 +68,20 @@ func (d *Dispatcher) SetRemote(remote RemoteSource) {
 			view.Ready = false
 			view.handler = func(context.Context, *tool.Call) (tool.Result, error) { return tool.Result{}, remote.Gone }
 		}
-		key := sourceKey{remote.Node, remote.Source}
-		old := d.remote[key]
-		if old != nil {
-			view.sourceState = old.sourceState
-		} else {
-			view.sourceState = &sourceState{sequence: d.sequence, announcedAt: time.Now()}
-		}
-		d.indexLocked(view, old)
-		d.remote[key] = view
+		d.putRemoteLocked(view, d.remote[sourceKey{remote.Node, remote.Source}])
 	})
+}
+
+// putRemoteLocked makes view that of its source. old is the previous one, or nil.
+func (d *Dispatcher) putRemoteLocked(view, old *sourceSnapshot) {
+	d.sequence++
+	if old != nil {
+		view.sourceState = old.sourceState
+	} else {
+		view.sourceState = &sourceState{sequence: d.sequence, announcedAt: time.Now()}
+	}
+	d.indexLocked(view, old)
+	d.remote[sourceKey{view.Node, view.Source}] = view
 }
 
 // RemoveRemote withdraws another node's source. Running calls go on.

@@ -98,6 +98,10 @@ func (d *Dispatcher) resolve(active *activeCall, call *tool.Call) (target, error
 	longestWait := cmp.Or(max(call.Timeout, 0), d.cfg.Limits.TaskTimeout)
 	ctx, cancel := context.WithTimeout(active, longestWait)
 	defer cancel()
+	if d.scope != nil {
+		d.scope.catchUp(ctx)
+		snap = d.snapshot()
+	}
 	if err := d.awaitLocalStart(ctx, snap, call, q); err != nil {
 		return target{}, err
 	}

@@ -30,6 +30,9 @@ type snapshot struct {
 // snapshot returns the current snapshot. A change only discards the cached one, and the next
 // use builds another, so a burst of changes costs one rebuild.
 func (d *Dispatcher) snapshot() *snapshot {
+	if d.scope != nil {
+		d.scope.mirror()
+	}
 	if cached := d.cachedSnapshot.Load(); cached.isCurrent() {
 		return cached
 	}
@@ -44,10 +47,11 @@ func (d *Dispatcher) snapshot() *snapshot {
 }
 
 func (d *Dispatcher) buildSnapshotLocked() *snapshot {
+	remote := d.visibleRemoteLocked()
 	snap := &snapshot{
-		sources:  maps.Clone(d.remote),
+		sources:  remote,
 		local:    d.localViewsLocked(),
-		remote:   slices.SortedFunc(maps.Values(d.remote), comparePrecedence),
+		remote:   slices.SortedFunc(maps.Values(remote), comparePrecedence),
 		reserved: map[string]bool{},
 	}
 	for _, source := range snap.local {

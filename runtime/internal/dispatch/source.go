@@ -53,6 +53,8 @@ type sourceSnapshot struct {
 	Offer
 	*sourceState
 	remote bool
+	// shared marks a remote source that a scope reaches through its host.
+	shared bool
 	// gone marks a remote source that is out of reach. It is kept so that calls can say why.
 	gone bool
 	// hops is the number of links to a remote source's node.

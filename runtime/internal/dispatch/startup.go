@@ -43,6 +43,9 @@ func firstStartOf(status *supervise.Status) FirstStart {
 // first listing is whole. One that takes longer is announced as a change. A source that was added
 // after the first listing gets only a brief wait, so that it cannot hold up the clients at work.
 func (d *Dispatcher) AwaitListing(ctx context.Context) {
+	if d.scope != nil {
+		d.scope.prepareListing(ctx)
+	}
 	d.refreshLists()
 	for _, source := range d.snapshot().unpublished {
 		switch {

@@ -97,6 +97,9 @@ func (d *Dispatcher) addOldVersions(all []Status, localCount int) []Status {
 func (s *sourceSnapshot) describeRemote(status *Status) {
 	status.Node = s.Node
 	status.Kind = "peer"
+	if s.shared {
+		status.Kind = "shared"
+	}
 	switch {
 	case s.Ready:
 		status.State = string(supervise.Ready)

@@ -4,6 +4,7 @@ package runs
 // under run/garbage/ID/GENERATION, or under run/garbage/ID for all that a run has.
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"time"
@@ -102,4 +103,10 @@ func (e *Engine) removeMarked(mark store.Entry) error {
 	batch.Delete = append(batch.Delete, mark.Key)
 	_, err := e.cfg.Store.Apply(e.ctx, batch)
 	return err
+}
+
+// HasGarbage reports whether a store has logs that await a sweep.
+func HasGarbage(ctx context.Context, s store.Store) (bool, error) {
+	marks, err := s.Scan(ctx, garbagePrefix, "", 1)
+	return len(marks) > 0, err
 }

@@ -97,3 +97,17 @@ func (s *Scheduler) delete(ctx context.Context, name string, r record) error {
 	})
 	return err
 }
+
+// NextDue returns when a schedule next needs a scheduler, by its record in s.
+func NextDue(ctx context.Context, s store.Store, name string, timing Timing) (time.Time, error) {
+	entry, err := s.Get(ctx, keyPrefix+name)
+	stored := decodeRecord(entry)
+	now := time.Now()
+	if err != nil || stored.Timing != timing.String() || stored.Attempt != nil {
+		return now, err
+	}
+	if stored.Through.After(now) { // The clock has been set back.
+		return timing.Next(now), nil
+	}
+	return timing.Next(stored.Through), nil
+}

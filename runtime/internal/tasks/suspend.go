@@ -126,8 +126,13 @@ func (m *Manager) resumeDue() (wait time.Duration, lastErr error) {
 
 func parseDueKey(key string) (queue string, due time.Time) {
 	queue, rest, _ := strings.Cut(strings.TrimPrefix(key, duePrefix), "/")
-	milliseconds, _ := strconv.ParseInt(path.Dir(rest), 16, 64) // A damaged key is due, and is then removed.
-	return queue, time.UnixMilli(milliseconds)
+	return queue, parseTime(rest)
+}
+
+// parseTime reads the end of a key, TIME/ID. A damaged key is due, and is then removed.
+func parseTime(timeAndID string) time.Time {
+	milliseconds, _ := strconv.ParseInt(path.Dir(timeAndID), 16, 64)
+	return time.UnixMilli(milliseconds)
 }
 
 // resume acts on an entry that is due. It reports false if the rest of its queue must wait.
