@@ -21,6 +21,7 @@ import (
 
 	"github.com/meshlite/meshlite/plugins/internal/folderfs"
 	"github.com/meshlite/meshlite/plugins/internal/guestlog"
+	"github.com/meshlite/meshlite/plugins/internal/jsfiles"
 	"github.com/meshlite/meshlite/plugins/internal/linearmemory"
 	"github.com/meshlite/meshlite/plugins/internal/turns"
 	"github.com/meshlite/meshlite/tool"
@@ -42,9 +43,10 @@ type instance struct {
 	driver   driver // nil for an MCP server that is not JavaScript
 	memory   *linearmemory.Memory
 	turn     turns.Guest
-	folders  []*folderfs.Folder
-	run      *runGuest       // nil unless the instance executes a run
-	activity *serverActivity // nil unless the instance is an MCP server
+	folders  map[string]*folderfs.Folder // by their paths in the guest
+	jsFiles  *jsfiles.Table              // nil until JavaScript uses a file
+	run      *runGuest                   // nil unless the instance executes a run
+	activity *serverActivity             // nil unless the instance is an MCP server
 	// ownSnapshot is its pool's slot for a JavaScript bundle, or nil.
 	ownSnapshot *snapshotSlot
 
@@ -123,7 +125,10 @@ func (inst *instance) instantiate(ctx context.Context, config wazero.ModuleConfi
 		if err != nil {
 			return tool.Errorf(tool.Unavailable, tool.NotRun, "allow.paths: %w", err)
 		}
-		inst.folders = append(inst.folders, folder)
+		if inst.folders == nil {
+			inst.folders = map[string]*folderfs.Folder{}
+		}
+		inst.folders[guestPath] = folder
 		mounts = mounts.(sysfs.FSConfig).WithSysFSMount(folder, guestPath)
 	}
 	ctx = experimental.WithMemoryAllocator(ctx, inst.memory)
@@ -245,6 +250,9 @@ func (inst *instance) reusable() bool {
 func (inst *instance) close() {
 	if inst.module != nil {
 		_ = inst.module.Close(context.Background()) // This closes the files that the guest left open.
+	}
+	if inst.jsFiles != nil {
+		inst.jsFiles.Close()
 	}
 	for _, folder := range inst.folders {
 		folder.Close()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/internal/durable"
+	"github.com/meshlite/meshlite/plugins/internal/jsweb"
 	"github.com/meshlite/meshlite/plugins/internal/quickjs"
 )
 
@@ -32,6 +33,19 @@ var jsFunctions = map[string]jsFunction{
 	"decode": {serve: (*jsDriver).decode, pure: true},
 	"print":  {serve: (*jsDriver).print, pure: true},
 	"locate": {serve: (*jsDriver).locate, pure: true},
+
+	"parseURL":   pureFunction(jsweb.ParseURL),
+	"changeURL":  pureFunction(jsweb.ChangeURL),
+	"decodeText": pureFunction(jsweb.DecodeText),
+	"statusText": pureFunction(jsweb.StatusText),
+	"command":    {serve: (*jsDriver).command, pure: true},
+	"exit":       {serve: (*jsDriver).exit},
+	"file":       {serve: (*jsDriver).file},
+}
+
+// pureFunction returns a function that knows nothing of its instance.
+func pureFunction(serve func(arguments quickjs.Value) (quickjs.Value, error)) jsFunction {
+	return jsFunction{pure: true, serve: func(_ *jsDriver, arguments quickjs.Value) (quickjs.Value, error) { return serve(arguments) }}
 }
 
 // jsFunctionNames is in order, so that every engine starts with the same memory.

@@ -199,8 +199,8 @@ func (s *mcpServer) runInstance(ctx context.Context, stdin *os.File, stdout io.W
 	return errors.New(s.plugin.redactedError(err).Message)
 }
 
-func (s *mcpServer) withArgsAndEnvironment(config wazero.ModuleConfig) wazero.ModuleConfig {
-	spec := &s.plugin.spec
+// serverEnvironment returns a server's config, and the secrets that it may read.
+func serverEnvironment(spec *Spec) map[string]string {
 	environment := map[string]string{}
 	maps.Copy(environment, spec.Config)
 	for name, secret := range spec.Secrets {
@@ -208,6 +208,12 @@ func (s *mcpServer) withArgsAndEnvironment(config wazero.ModuleConfig) wazero.Mo
 			environment[name] = secret.Value
 		}
 	}
+	return environment
+}
+
+func (s *mcpServer) withArgsAndEnvironment(config wazero.ModuleConfig) wazero.ModuleConfig {
+	spec := &s.plugin.spec
+	environment := serverEnvironment(spec)
 	for _, name := range slices.Sorted(maps.Keys(environment)) {
 		config = config.WithEnv(name, environment[name])
 	}

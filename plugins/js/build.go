@@ -40,6 +40,9 @@ type build struct {
 	// entry is the absolute path of the first file, or [quickjs.OwnSourcePrefix] and the name of one of ours.
 	entry string
 
+	// node is that of the attempt that is under way. It is nil for a script.
+	node *nodeBuild
+
 	mu      sync.Mutex // esbuild calls back from several goroutines
 	files   []string   // those that it has read
 	usesKit bool
@@ -47,7 +50,29 @@ type build struct {
 
 // run returns the bundle. A fault in the sources is a [tool.Invalid] error.
 func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
-	builder, optionsErr := api.Context(b.options())
+	if strings.HasPrefix(b.entry, quickjs.OwnSourcePrefix) {
+		return b.attempt(ctx, b.options())
+	}
+	var failure error
+	for _, flavour := range flavours {
+		b.node = newNodeBuild(b.entry)
+		options := b.options()
+		b.node.configure(&options, flavour)
+		bundle, err := b.attempt(ctx, options)
+		switch {
+		case err == nil:
+			return bundle, nil
+		case b.node.lacksModule.Load():
+			failure = err // The last names the fewest modules.
+		case failure == nil:
+			return bundle, err // No other flavour would cure it.
+		}
+	}
+	return quickjs.Bundle{}, failure
+}
+
+func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.Bundle, error) {
+	builder, optionsErr := api.Context(options)
 	if optionsErr != nil {
 		return quickjs.Bundle{}, buildError(optionsErr.Errors)
 	}
@@ -74,7 +99,11 @@ func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
 }
 
 func (b *build) options() api.BuildOptions {
-	imports := fmt.Sprintf("import %s;\nimport %s;\n", rawjson.Quote(quickjs.OwnSourcePrefix+preludeFile), rawjson.Quote(b.entry))
+	imports := fmt.Sprintf("import %q;\n", quickjs.OwnSourcePrefix+preludeFile)
+	if b.node != nil {
+		imports += fmt.Sprintf("import %q;\n", quickjs.OwnSourcePrefix+networkFile)
+	}
+	imports += fmt.Sprintf("import %s;\n", rawjson.Quote(b.entry))
 	return api.BuildOptions{
 		Stdin:         &api.StdinOptions{Contents: imports, ResolveDir: b.root},
 		AbsWorkingDir: b.root,
@@ -129,7 +158,7 @@ func (b *build) readSources(hooks api.PluginBuild) {
 		b.files = append(b.files, args.Path)
 		b.mu.Unlock()
 		source, err := jsproject.ReadText(args.Path)
-		return api.OnLoadResult{Contents: new(string(source)), Loader: api.LoaderDefault, ResolveDir: filepath.Dir(args.Path)}, err
+		return api.OnLoadResult{Contents: new(b.node.adapt(args.Path, string(source))), Loader: api.LoaderDefault, ResolveDir: filepath.Dir(args.Path)}, err
 	})
 }
 

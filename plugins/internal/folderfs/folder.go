@@ -45,6 +45,9 @@ func Open(path string, writable bool, checkpoint func()) (*Folder, error) {
 // Close releases the folder. The instance closes the files that it opened.
 func (f *Folder) Close() error { return f.root.Close() }
 
+// Writable reports whether the guest may change the folder.
+func (f *Folder) Writable() bool { return f.writable }
+
 // OpenFile opens regular files and folders only: a device or a pipe could block for ever.
 func (f *Folder) OpenFile(path string, flag wasi.Oflag, _ fs.FileMode) (wasi.File, wasi.Errno) {
 	osFlag := osFlags(flag)

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"math"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
 )
 
 // A Kind is one of the types that cross between Go and JavaScript.
@@ -30,10 +32,10 @@ type Value struct {
 	List   []Value
 }
 
-// Text returns a string, in which what is not valid UTF-8 becomes U+FFFD.
+// Text returns a string, in which what is not valid UTF-8 becomes U+FFFD, as many times as on the web.
 func Text(text []byte) Value {
 	if !utf8.Valid(text) {
-		text = bytes.ToValidUTF8(text, []byte("\uFFFD"))
+		text, _ = unicode.UTF8.NewDecoder().Bytes(text) // It replaces, and never fails.
 	}
 	return Value{Kind: KindText, Bytes: text}
 }
@@ -159,12 +161,24 @@ func (r *reader) readBytes(ctx context.Context, array handle) (Value, error) {
 	return Bytes(bytes.Clone(view(vm.module, data+offset, size))), r.spend(int(size))
 }
 
-// textOf returns a value as a string. A lone surrogate is three bytes that are not valid UTF-8.
+// textOf returns a value as a string. A lone surrogate becomes U+FFFD.
 func (vm *VM) textOf(ctx context.Context, value handle) []byte {
 	address := vm.pointer(ctx, getString, value, vm.state.scratch)
 	text := bytes.Clone(view(vm.module, address, vm.readWord(vm.state.scratch)))
 	vm.call(ctx, freeString, address)
+	replaceSurrogates(text)
 	return text
+}
+
+// replaceSurrogates changes text in place. The engine gives a surrogate three bytes, as U+FFFD has.
+func replaceSurrogates(text []byte) {
+	const lead, lowestSecond = 0xed, 0xa0
+	for at := bytes.IndexByte(text, lead); at >= 0 && at+2 < len(text); at = bytes.IndexByte(text, lead) {
+		if text[at+1] >= lowestSecond {
+			copy(text[at:], "\uFFFD")
+		}
+		text = text[at+1:]
+	}
 }
 
 func (vm *VM) readWord(address uint64) uint64 {

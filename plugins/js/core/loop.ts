@@ -30,6 +30,7 @@ let handler: Handler = () => Promise.reject(new Error("the plugin has no tools")
 /** Gives the place of the code that is being run, for a failure that has no stack of its own. */
 let currentPlace: () => string = () => "";
 let onUncaught: (thrown: unknown, isRejection: boolean) => boolean = () => false;
+let onServerEnd: () => void = () => {};
 
 let output: Output | undefined;
 /** Whether the load or the call was cut short, which may have left the guest's own data half changed. */
@@ -55,6 +56,11 @@ export function setUncaughtListener(listener: typeof onUncaught): void {
   onUncaught = listener;
 }
 
+/** Sets what a server does when it has nothing left to wait for. */
+export function setServerEndListener(listener: () => void): void {
+  onServerEnd = listener;
+}
+
 /** Starts a host call that waits, such as `http` or `tools_call_with`. The promise rejects with a HostError. */
 export function startStep(name: string, ...request: Field[]): Promise<Message> {
   const site = new Error();
@@ -71,7 +77,8 @@ export function abort(status: number, text: Field): void {
   }
 }
 
-function reportUncaught(thrown: unknown, isRejection: boolean): void {
+/** Ends the load or the call for an error that nothing has caught, unless the listener takes it. */
+export function reportUncaught(thrown: unknown, isRejection: boolean): void {
   if (!onUncaught(thrown, isRejection)) {
     const place = thrown instanceof Error ? "" : currentPlace();
     const text = `${isRejection ? "unhandled rejection" : "uncaught exception"}: ${describeError(thrown)}`;
@@ -138,6 +145,9 @@ function runNext(): void {
 
 function turn(): Ending | undefined {
   if (output === undefined && steps.size === 0 && !timersKeepAlive()) {
+    if (isServer) {
+      onServerEnd();
+    }
     const place = unsettledPlaces() || currentPlace();
     const stuck = `it waits for a promise that can never settle\n${place}`.trim();
     abort(isServer ? Status.text : Status.failure, isServer ? "" : stuck);

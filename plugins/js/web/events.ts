@@ -1,5 +1,6 @@
 // Events, and the AbortController that is built on them. There is no tree of targets, so nothing bubbles.
 
+import { reportUncaught } from "../core/loop.ts";
 import { addTimer } from "../core/timers.ts";
 
 type Listener = ((event: Event) => void) | { handleEvent(event: Event): void };
@@ -108,9 +109,7 @@ function notify(listener: Listener, event: Event): void {
       listener.handleEvent(event);
     }
   } catch (thrown) {
-    addTimer(() => {
-      throw thrown;
-    }, 0);
+    reportUncaught(thrown, false);
   }
 }
 

@@ -7,7 +7,7 @@ import { TextDecoder, TextEncoder } from "./encoding.ts";
 import { AbortController, AbortSignal, CustomEvent, Event, EventTarget } from "./events.ts";
 import { installGlobals } from "./install.ts";
 import { crypto, random } from "./random.ts";
-import { clearTimeout, setImmediate, setInterval, setTimeout } from "./timers.ts";
+import { clearTimeout, queueMicrotask, setImmediate, setInterval, setTimeout } from "./timers.ts";
 import { URL, URLSearchParams } from "./url.ts";
 
 // The engine's own counts from when the snapshot was made, which a replay on another node would not share.
@@ -32,6 +32,7 @@ installGlobals({
   Event,
   EventTarget,
   performance,
+  queueMicrotask,
   self: globalThis,
   setImmediate,
   setInterval,

@@ -1,5 +1,6 @@
 // setTimeout and its relatives, over the loop's queue of timers.
 
+import { reportUncaught } from "../core/loop.ts";
 import { addTimer, removeTimer, type Timer } from "../core/timers.ts";
 
 type Callback = (...args: unknown[]) => void;
@@ -91,6 +92,22 @@ export function setInterval(callback: Callback, delay?: number, ...args: unknown
 
 export function setImmediate(callback: Callback, ...args: unknown[]): Timeout {
   return new Timeout(callback, args, 0, false);
+}
+
+const queueJob = globalThis.queueMicrotask;
+
+/** What the engine's own job throws would end the guest, and no listener would hear of it. */
+export function queueMicrotask(callback: () => void): void {
+  if (typeof callback !== "function") {
+    throw new TypeError("the callback of a microtask must be a function");
+  }
+  queueJob(() => {
+    try {
+      callback();
+    } catch (thrown) {
+      reportUncaught(thrown, false);
+    }
+  });
 }
 
 export function clearTimeout(timeout?: Timeout | number | string | null): void {

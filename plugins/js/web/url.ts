@@ -223,6 +223,9 @@ export class URL {
   }
 
   #set(name: PartName, value: string): void {
+    if (name === "origin") {
+      throw new TypeError("the origin of a URL cannot be set");
+    }
     if (name === "href") {
       this.#parse(value);
     } else {
