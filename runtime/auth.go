@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/redact"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/auth"
 	"github.com/meshlite/meshlite/tool"
@@ -37,6 +39,8 @@ type TokenHash struct {
 	SHA256 string `json:"sha256"`
 	// Allow has patterns of the addresses that the token may use, beyond what rules allow it.
 	Allow []string `json:"allow,omitempty"`
+	// Groups are matched by "group:NAME" in access rules.
+	Groups []string `json:"groups,omitempty"`
 }
 
 // OIDC names an OpenID Connect issuer.
@@ -77,7 +81,7 @@ func (c Config) checkAuth() error {
 func (c Config) gateConfig() auth.Config {
 	gate := auth.Config{PublicURL: c.PublicURL, Tokens: map[string]auth.Hashed{}}
 	for name, token := range c.Auth.Tokens {
-		gate.Tokens[name] = auth.Hashed{SHA256: token.SHA256, Allow: token.Allow}
+		gate.Tokens[name] = auth.Hashed{SHA256: token.SHA256, Allow: token.Allow, Groups: token.Groups}
 	}
 	o := c.Auth.OIDC
 	if o.Issuer != "" || o.Audience != "" || o.GroupsClaim != "" || len(o.Scopes) > 0 {
@@ -131,6 +135,8 @@ func (n *Node) CheckListen(address string) error { return n.front.gate.CheckList
 type TokenOptions struct {
 	// Allow has patterns of the addresses that the token may use, beyond what rules allow it.
 	Allow []string `json:"allow,omitempty"`
+	// Groups are matched by "group:NAME" in access rules.
+	Groups []string `json:"groups,omitempty"`
 	// Lifetime is how long it is accepted. Zero means until it is revoked.
 	Lifetime time.Duration `json:"lifetime,omitempty"`
 }
@@ -141,13 +147,56 @@ func (n *Node) CreateToken(ctx context.Context, name string, options TokenOption
 	if err := access.CheckPatterns(options.Allow); err != nil {
 		return "", fmt.Errorf("token %q: %w", name, err)
 	}
-	return n.front.gate.Create(ctx, name, options.Allow, options.Lifetime)
+	secret, err := n.front.gate.Create(ctx, name, options.Allow, options.Lifetime, options.Groups...)
+	if err == nil {
+		n.recordEventDurably(ctx, Event{Kind: eventTokenCreated, Subject: name, Caller: tool.Program, Detail: options.describe()})
+	}
+	return secret, err
 }
+
+func (o TokenOptions) describe() string {
+	lifetime := ""
+	if o.Lifetime > 0 {
+		lifetime = o.Lifetime.String()
+	}
+	return describeParts("allow", strings.Join(o.Allow, " "), "groups", strings.Join(o.Groups, " "), "lifetime", lifetime)
+}
+
+// recordTokenChanges records the tokens that a reload adds to the configuration, or takes from it.
+func (n *Node) recordTokenChanges(before, after map[string]TokenHash) {
+	for name, token := range sorted(before) {
+		if after[name].SHA256 != token.SHA256 {
+			n.recordEvent(Event{Kind: eventTokenRevoked, Subject: name, Caller: tool.Program, Detail: "in the configuration"})
+		}
+	}
+	for name, token := range sorted(after) {
+		if before[name].SHA256 != token.SHA256 {
+			detail := "in the configuration; " + TokenOptions{Allow: token.Allow, Groups: token.Groups}.describe()
+			n.recordEvent(Event{Kind: eventTokenCreated, Subject: name, Caller: tool.Program, Detail: strings.TrimSuffix(detail, "; ")})
+		}
+	}
+}
+
+// admit is the gate's Admit, which also records the tokens that it refuses.
+func (n *Node) admit(r *http.Request) (auth.Principal, *auth.Refusal) {
+	principal, refusal := n.front.gate.Admit(r)
+	if refusal != nil && refusal.BadToken {
+		// An issuer's library or the program's own check may have quoted the token.
+		reason := redact.New(redact.Words(r.Header.Get("Authorization"))).Excerpt(refusal.Message, maxErrorBytes)
+		_, name, _ := strings.Cut(string(refusal.Identity), ":")
+		n.recordEvent(Event{Kind: eventTokenRefused, Subject: name, Caller: refusal.Identity, Detail: "from " + r.RemoteAddr + ": " + reason})
+	}
+	return principal, refusal
+}
+
+// NeedsCredentials reports whether the node's HTTP endpoint refuses clients that bring none.
+func (n *Node) NeedsCredentials() bool { return n.front.gate.Required() }
 
 // A Token describes a bearer token, without giving it away.
 type Token struct {
-	Name  string   `json:"name"`
-	Allow []string `json:"allow,omitempty"`
+	Name   string   `json:"name"`
+	Allow  []string `json:"allow,omitempty"`
+	Groups []string `json:"groups,omitempty"`
 	// Created is zero for a configured token, and Expires for one that does not.
 	Created time.Time `json:"created,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
@@ -169,5 +218,9 @@ func (n *Node) Tokens(ctx context.Context) ([]Token, error) {
 // once on this node, and on replicas as soon as the store tells them. Its tasks and its
 // calls with an idempotency key run to their end.
 func (n *Node) RevokeToken(ctx context.Context, name string) error {
-	return n.front.gate.Revoke(ctx, name)
+	err := n.front.gate.Revoke(ctx, name)
+	if err == nil {
+		n.recordEventDurably(ctx, Event{Kind: eventTokenRevoked, Subject: name, Caller: tool.Program})
+	}
+	return err
 }

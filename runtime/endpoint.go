@@ -46,7 +46,7 @@ func (n *Node) startFront() error {
 	n.front.expose.Store(&n.cfg.Expose)
 	n.front.server = front.New(front.Config{
 		View:     n.view,
-		Admit:    n.front.gate.Admit,
+		Admit:    n.admit,
 		Replicas: n.frontReplicas(),
 		Store:    n.sessionStore(),
 		Version:  moduleVersion(),

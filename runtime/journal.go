@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"iter"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/runtime/internal/journal"
 	"github.com/meshlite/meshlite/tool"
@@ -15,8 +15,9 @@ import (
 
 // These bound the texts in one entry.
 const (
-	maxErrorBytes = 512
-	maxBodyBytes  = 4096
+	maxErrorBytes    = 512
+	maxOwnErrorBytes = 200
+	maxBodyBytes     = 4096
 )
 
 // Journal bounds the record of calls that a node keeps in its data folder.
@@ -27,7 +28,7 @@ type Journal struct {
 	Size tool.Size `json:"size,omitempty"`
 	// Bodies also keeps the first 4 KiB of each call's arguments and result, which may hold anything.
 	Bodies bool `json:"bodies,omitempty"`
-	// Disabled keeps no record.
+	// Disabled keeps no record, of calls or of events.
 	Disabled bool `json:"disabled,omitempty"`
 }
 
@@ -38,7 +39,11 @@ type CallRecord struct {
 	Time     time.Time     `json:"time"`
 	Duration time.Duration `json:"duration"`
 	Caller   tool.Identity `json:"caller"`
-	Method   tool.Method   `json:"method"`
+	// OnBehalfOf is whom the call was made for, if that is not the caller.
+	OnBehalfOf tool.Identity `json:"onBehalfOf,omitempty"`
+	// Tenant is the caller's, and is empty for the node's own callers.
+	Tenant string      `json:"tenant,omitempty"`
+	Method tool.Method `json:"method"`
 	// Address is the name that the caller gave, if that led nowhere.
 	Address string `json:"address"`
 	// Node and Source served the call, and are empty if it reached no source.
@@ -51,11 +56,14 @@ type CallRecord struct {
 	InputTokens  int `json:"inputTokens,omitempty"`
 	OutputTokens int `json:"outputTokens,omitempty"`
 	// Status is "ok"; "tool_error" or "rpc_error" for the tool's own failure; or a [tool.Code].
+	// A call that the rules refused is "denied", although its caller was told of an unknown name.
 	Status string `json:"status"`
-	// Outcome and Error go with a code.
+	// Outcome goes with a code. Error is the start of any failure's message, without secrets.
 	Outcome tool.Outcome `json:"outcome,omitempty"`
 	Error   string       `json:"error,omitempty"`
-	TraceID string       `json:"traceId,omitempty"`
+	// RPCCode goes with "rpc_error".
+	RPCCode int64  `json:"rpcCode,omitempty"`
+	TraceID string `json:"traceId,omitempty"`
 	// Arguments and Result are set only with Journal.Bodies, and may be cut short.
 	Arguments string `json:"arguments,omitempty"`
 	Result    string `json:"result,omitempty"`
@@ -63,7 +71,7 @@ type CallRecord struct {
 
 // A CallFilter picks entries of the journal. The zero value picks the last 100.
 type CallFilter struct {
-	// Address and Caller are patterns.
+	// Address and Caller are patterns. Caller also picks the calls made on an identity's behalf.
 	Address string `json:"address,omitempty"`
 	Caller  string `json:"caller,omitempty"`
 	// Status is one status, or "failed" for any but "ok".
@@ -79,7 +87,8 @@ func (f *CallFilter) matches(entry *journal.Entry) bool {
 	if f.Address != "" && !tool.Match(f.Address, entry.Address) {
 		return false
 	}
-	if f.Caller != "" && !tool.Match(f.Caller, string(entry.Caller)) {
+	isCaller := func(identity tool.Identity) bool { return identity != "" && tool.Match(f.Caller, string(identity)) }
+	if f.Caller != "" && !isCaller(entry.Caller) && !isCaller(entry.OnBehalfOf) {
 		return false
 	}
 	if entry.Time.Before(f.Since) {
@@ -94,6 +103,7 @@ func (f *CallFilter) matches(entry *journal.Entry) bool {
 // callRecords is what the node remembers of calls.
 type callRecords struct {
 	journal *journal.Journal // It is nil if the journal is disabled.
+	events  *journal.Events  // So is this.
 	counts  callCounts
 }
 
@@ -105,10 +115,20 @@ func (n *Node) startRecords() (err error) {
 	calls := cmp.Or(max(cfg.Calls, 0), 100_000)
 	size := cmp.Or(max(cfg.Size, 0), 32*tool.MiB)
 	n.records.journal, err = journal.Open(n.ctx, n.ownStore(), calls, int(size), n.log)
-	if err == nil {
-		n.background.Go(func() { n.records.journal.Run(n.ctx) })
+	if err != nil {
+		return err
 	}
-	return err
+	events, eventBytes := maxEvents, maxEventBytes
+	if n.tenant != nil {
+		events, eventBytes = maxTenantEvents, maxTenantEventBytes
+	}
+	n.records.events, err = journal.OpenEvents(n.ctx, n.ownStore(), events, eventBytes, n.log)
+	if err != nil {
+		return err
+	}
+	n.background.Go(func() { n.records.journal.Run(n.ctx) })
+	n.background.Go(func() { n.records.events.Run(n.ctx) })
+	return nil
 }
 
 // recordCall is on the path of every call, so it only touches memory.
@@ -121,6 +141,8 @@ func (n *Node) recordCall(r dispatch.Record) {
 		Time:         r.Start,
 		Duration:     r.Duration,
 		Caller:       r.Caller,
+		OnBehalfOf:   principalName(&r),
+		Tenant:       r.Tenant,
 		Method:       r.Method,
 		Address:      r.Address,
 		Node:         r.Node,
@@ -135,6 +157,11 @@ func (n *Node) recordCall(r dispatch.Record) {
 	if r.Failure != nil {
 		e.Outcome = r.Failure.Outcome
 		e.Error = r.Failure.Message[:min(len(r.Failure.Message), maxErrorBytes)]
+	} else if r.Status != dispatch.OK {
+		e.Error = r.OwnErrorText(maxOwnErrorBytes)
+	}
+	if r.RPCError != nil {
+		e.RPCCode = r.RPCError.Code
 	}
 	// A traceparent is a version, a dash, and then the trace's id in 32 hexadecimal digits.
 	if _, rest, traced := strings.Cut(r.TraceParent, "-"); traced && len(rest) > 32 {
@@ -147,59 +174,39 @@ func (n *Node) recordCall(r dispatch.Record) {
 	n.records.journal.Add(&e)
 }
 
-// Calls returns the latest entries of the journal that fit filter, the oldest first.
-func (n *Node) Calls(ctx context.Context, filter CallFilter) ([]CallRecord, error) {
-	records, _, err := n.readJournal(ctx, filter)
-	return records, err
+// principalName names whom a call was made for, with their tenant if that is not the caller's.
+func principalName(r *dispatch.Record) tool.Identity {
+	switch p := r.OnBehalfOf; {
+	case p == nil || p.Identity == r.Caller && p.Tenant == r.Tenant:
+		return ""
+	case p.Tenant != "" && p.Tenant != r.Tenant && p.Identity != access.TenantIdentity(p.Tenant):
+		return access.TenantIdentity(p.Tenant) + "/" + p.Identity
+	default:
+		return p.Identity
+	}
 }
 
-// readJournal also returns the last sequence number that it saw.
-func (n *Node) readJournal(ctx context.Context, filter CallFilter) (records []CallRecord, last uint64, err error) {
+func newCallRecord(entry journal.Entry) CallRecord { return CallRecord(entry) }
+
+func (n *Node) callReader(filter CallFilter) (*journalReader, error) {
 	if n.records.journal == nil {
-		return nil, 0, tool.Errorf(tool.Unavailable, tool.NotRun, "this node keeps no journal (journal.disabled)")
+		return nil, errNoJournal()
 	}
-	last = filter.After
-	for entry, err := range n.records.journal.Newest(ctx, filter.After) {
-		if err != nil {
-			return nil, 0, err
-		}
-		last = max(last, entry.Sequence)
-		if !filter.matches(&entry) {
-			continue
-		}
-		records = append(records, CallRecord(entry))
-		if len(records) == cmp.Or(filter.Limit, 100) {
-			break
-		}
+	return newJournalReader([]*journal.Journal{n.records.journal}, filter.After, filter.matches, cmp.Or(filter.Limit, defaultJournalLimit)), nil
+}
+
+// Calls returns the latest calls of the journal that fit filter, the oldest first.
+// [Node.Events] returns the rest of the journal.
+func (n *Node) Calls(ctx context.Context, filter CallFilter) ([]CallRecord, error) {
+	reader, err := n.callReader(filter)
+	if err != nil {
+		return nil, err
 	}
-	slices.Reverse(records)
-	return records, last, nil
+	return readJournal(ctx, reader, newCallRecord)
 }
 
 // FollowCalls yields what [Node.Calls] returns, and then each new entry that fits filter,
 // until ctx ends or the node closes. It stops after an error.
 func (n *Node) FollowCalls(ctx context.Context, filter CallFilter) iter.Seq2[CallRecord, error] {
-	return func(yield func(CallRecord, error) bool) {
-		for {
-			records, last, err := n.readJournal(ctx, filter)
-			if err != nil {
-				yield(CallRecord{}, err)
-				return
-			}
-			for _, record := range records {
-				if !yield(record, nil) {
-					return
-				}
-			}
-			filter.After = last
-			filter.Limit = -1 // From here on, every new entry is wanted.
-			select {
-			case <-time.After(100 * time.Millisecond):
-			case <-ctx.Done():
-				return
-			case <-n.ctx.Done():
-				return
-			}
-		}
-	}
+	return followJournal(ctx, n.ctx, func() (*journalReader, error) { return n.callReader(filter) }, newCallRecord)
 }

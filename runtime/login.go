@@ -167,8 +167,10 @@ func (n *Node) FinishLogin(ctx context.Context, source, redirectedURL string) er
 		return tool.Errorf(tool.Conflict, tool.NotRun, "%q has had another URL or client since the login began; begin it again", source)
 	}
 	if err := login.Finish(ctx, redirectedURL); err != nil {
+		n.recordEvent(Event{Kind: eventLoginFailed, Subject: source, Caller: tool.Program, Detail: describeFailure(err)})
 		return loginError(ctx, source, err)
 	}
+	n.recordEventDurably(ctx, Event{Kind: eventLogin, Subject: source, Caller: tool.Program})
 	n.logins.mu.Lock()
 	if n.logins.pending[source] == login {
 		delete(n.logins.pending, source)
@@ -190,6 +192,7 @@ func (n *Node) Logout(ctx context.Context, source string) error {
 	found, err := n.logins.manager.Logout(ctx, source)
 	if found {
 		n.catalogues.Forget(source) // It was listed for the user who has logged out.
+		n.recordEventDurably(ctx, Event{Kind: eventLogout, Subject: source, Caller: tool.Program})
 	}
 	if err == nil && !found {
 		_, _, err = n.httpSource(source)

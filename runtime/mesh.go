@@ -117,6 +117,7 @@ func (n *Node) startMesh() error {
 		Dispatcher:     n.dispatch,
 		ServeKeyed:     n.serveKeyed,
 		ClearCache:     n.clearLocalPluginCaches,
+		Observe:        n.recordPeerEvent,
 		Shared:         n.shared,
 		Local:          n.local,
 		Limits:         n.limits,
@@ -142,6 +143,14 @@ func (n *Node) startMesh() error {
 	n.mesh.running.Store(true)
 	n.onCloseDeliver(n.mesh.Shutdown)
 	return nil
+}
+
+func (n *Node) recordPeerEvent(kind mesh.EventKind, peer, detail string) {
+	event := Event{Kind: string(kind), Subject: peer, Detail: detail}
+	if kind == mesh.PeerJoined || kind == mesh.PeerRemoved {
+		event.Caller = tool.Program // Only it can make or use an invite.
+	}
+	n.recordEvent(event)
 }
 
 // listenForPeers also returns the address at which they would find the node. A transient

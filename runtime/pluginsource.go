@@ -25,6 +25,8 @@ type pluginSource struct {
 
 	marks atomic.Pointer[map[string]toolmarks.Marks] // of its tools, by name
 
+	recordedDigest atomic.Pointer[string] // of the module that it last ran
+
 	// removed says that it has lost its grants for good, whatever takes its name. Node.funcs.mu guards it.
 	removed bool
 	// executor is nil unless the plugin is running. servingPlugins.mu guards it.
@@ -62,6 +64,7 @@ func (p *pluginSource) Run(ctx context.Context, publish func(*tool.Catalogue)) e
 	setOnce := sync.OnceFunc(func() { serving.setExecutor(p, executor) })
 	err := p.Plugin.Run(ctx, func(catalogue *tool.Catalogue) {
 		p.marks.Store(new(toolmarks.ByName(catalogue)))
+		p.recordNewModule()
 		setOnce()
 		publish(catalogue)
 	})
@@ -69,6 +72,14 @@ func (p *pluginSource) Run(ctx context.Context, publish func(*tool.Catalogue)) e
 		p.clients.restarts.forgetReason() // The supervisor now has a later one.
 	}
 	return err
+}
+
+// recordNewModule tells the journal if the plugin now runs another module, as it does once its file has changed.
+func (p *pluginSource) recordNewModule() {
+	digest := p.Digest()
+	if old := p.recordedDigest.Swap(&digest); old != nil && *old != digest {
+		p.node.recordEvent(Event{Kind: eventSourceReloaded, Subject: p.name, Detail: describeParts("sha256", digest)})
+	}
 }
 
 // OwnRestarts returns how often a hung MCP server was replaced, and why it last was.

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -24,6 +26,7 @@ type reloadState struct {
 	sources map[string]specSnapshot // The sources of its configuration, by name.
 
 	schedules map[string]schedule.Spec // The schedules of that configuration, by name.
+	access    accessSnapshot
 }
 
 // A specSnapshot is a source's description as it was at one reload, to compare at the next.
@@ -66,6 +69,7 @@ type Changes struct {
 // If cfg is wrong, nothing changes.
 func (n *Node) Reload(ctx context.Context, cfg Config) (Changes, error) {
 	if err := cfg.Check(); err != nil {
+		n.recordEvent(Event{Kind: eventConfigFailed, Caller: tool.Program, Detail: describeFailure(err)})
 		return Changes{}, fmt.Errorf("configuration: %w", err)
 	}
 	changes := Changes{NeedRestart: keysThatNeedRestart(n.cfg, cfg)}
@@ -103,7 +107,52 @@ func (n *Node) applyConfig(number uint64, cfg Config, changes *Changes, replacem
 	frontErr := n.reloadFront(cfg)
 	sourcesErr := n.reloadSourcesLocked(cfg, changes, replacements)
 	schedulesErr := n.reloadSchedulesLocked(cfg, changes)
-	return errors.Join(accessErr, frontErr, schedulesErr, sourcesErr)
+	err := errors.Join(accessErr, frontErr, schedulesErr, sourcesErr)
+	n.recordReloadLocked(cfg, changes, err)
+	return err
+}
+
+// recordReloadLocked tells the journal what a reload has done. It needs n.reload.mu.
+func (n *Node) recordReloadLocked(cfg Config, changes *Changes, err error) {
+	before := n.reload.access
+	after := snapshotAccess(cfg)
+	n.reload.access = after
+	var keys []string
+	for key, encoded := range sorted(after.keys) {
+		if encoded != before.keys[key] {
+			keys = append(keys, key)
+		}
+	}
+	detail := describeParts(
+		"keys", strings.Join(keys, " "),
+		"added", strings.Join(changes.Added, " "),
+		"changed", strings.Join(changes.Changed, " "),
+		"removed", strings.Join(changes.Removed, " "),
+		"schedules", strings.Join(changes.Schedules, " "),
+	)
+	n.recordEvent(Event{Kind: eventConfigReloaded, Caller: tool.Program, Detail: detail})
+	n.recordTokenChanges(before.tokens, after.tokens)
+	if err != nil {
+		n.recordEvent(Event{Kind: eventConfigFailed, Caller: tool.Program, Detail: describeFailure(err)})
+	}
+}
+
+// An accessSnapshot is the part of a configuration that says who may do what, as it was at one reload.
+type accessSnapshot struct {
+	keys   map[string]string // the JSON of each
+	tokens map[string]TokenHash
+}
+
+func snapshotAccess(cfg Config) accessSnapshot {
+	snapshot := accessSnapshot{keys: map[string]string{}, tokens: maps.Clone(cfg.Auth.Tokens)}
+	values := map[string]any{
+		"access": cfg.Access, "auth": cfg.Auth, "mesh.export": cfg.Mesh.Export, "mesh.relay": cfg.Mesh.Relay, "mesh.trust": cfg.Mesh.Trust,
+	}
+	for key, value := range values {
+		encoded, _ := json.Marshal(value) // Strings and numbers always encode.
+		snapshot.keys[key] = string(encoded)
+	}
+	return snapshot
 }
 
 // reloadSourcesLocked waits for no source. It needs n.reload.mu.

@@ -20,6 +20,7 @@ import (
 func (n *Node) startSources() error {
 	n.funcs.sources = map[string]*funcSource{}
 	n.reload.sources = snapshotSources(n.cfg)
+	n.reload.access = snapshotAccess(n.cfg)
 	n.onClose(func(context.Context) error {
 		n.dispatch.Close()
 		return nil
@@ -54,6 +55,8 @@ func (n *Node) addSource(ctx context.Context, local dispatch.LocalSource) error 
 		err := pending.Await(ctx)
 		if mark := permanent.MarkOf(err); mark != nil && mark.AwaitChange == nil {
 			n.dropSource(pending) // It can never start.
+		} else {
+			n.recordInstall(local)
 		}
 		return err
 	}
@@ -77,7 +80,17 @@ func (n *Node) replaceWhenReady(pending *dispatch.PendingSource) error {
 	if replaced := n.replaceSource(pending); !replaced {
 		return pending.SupersededError()
 	}
+	n.recordInstall(pending.Local())
 	return nil
+}
+
+// recordInstall tells the journal that the program has added a source.
+func (n *Node) recordInstall(local dispatch.LocalSource) {
+	digest := ""
+	if plugin := enabledPlugin(local); plugin != nil {
+		digest = plugin.Digest()
+	}
+	n.recordEvent(Event{Kind: eventSourceInstalled, Subject: local.Name, Caller: tool.Program, Detail: describeParts("kind", local.Kind, "sha256", digest)})
 }
 
 // Remove withdraws a source, and waits until every version of it has stopped. Versions that were
@@ -86,6 +99,9 @@ func (n *Node) replaceWhenReady(pending *dispatch.PendingSource) error {
 func (n *Node) Remove(ctx context.Context, name string) error {
 	if strings.Contains(name, "/") {
 		return n.removeFunc(name)
+	}
+	if _, found := n.dispatch.Serving(name); found {
+		n.recordEvent(Event{Kind: eventSourceRemoved, Subject: name, Caller: tool.Program})
 	}
 	return n.withdrawSource(name).Await(ctx)
 }

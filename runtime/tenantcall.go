@@ -199,3 +199,21 @@ func (t *Tenant) FollowCalls(ctx context.Context, filter CallFilter) iter.Seq2[C
 		}
 	}
 }
+
+// Events is [Node.Events] for what has happened in the tenant on this node.
+func (t *Tenant) Events(ctx context.Context, filter EventFilter) ([]Event, error) {
+	return inTenant(ctx, t, func(n *Node) ([]Event, error) { return n.Events(ctx, filter) })
+}
+
+// FollowEvents is [Node.FollowEvents]. It also ends when the tenant is erased.
+func (t *Tenant) FollowEvents(ctx context.Context, filter EventFilter) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		err := t.do(ctx, func(n *Node) error {
+			n.FollowEvents(ctx, filter)(yield)
+			return nil
+		})
+		if err != nil {
+			yield(Event{}, err)
+		}
+	}
+}

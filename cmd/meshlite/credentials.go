@@ -23,13 +23,13 @@ import (
 // The commands for credentials: token for those of callers, and login for the node's own at a server.
 
 var tokenListing = listing[runtime.Token]{
-	header: []string{"NAME", "CREATED", "EXPIRES", "ALLOW"},
+	header: []string{"NAME", "CREATED", "EXPIRES", "GROUPS", "ALLOW"},
 	row: func(t runtime.Token) []string {
 		created := human.Time(t.Created)
 		if t.Configured {
 			created = "in the configuration"
 		}
-		return []string{t.Name, created, human.Time(t.Expires), strings.Join(t.Allow, " ")}
+		return []string{t.Name, created, human.Time(t.Expires), strings.Join(t.Groups, " "), strings.Join(t.Allow, " ")}
 	},
 	empty: "There are no tokens.",
 }
@@ -61,11 +61,12 @@ func newTokenCreateCommand(a *app) *cobra.Command {
 		Short: "Print a new token",
 		Long: `Print a new bearer token for the identity token:NAME. Only its hash is kept, so it cannot
 be shown again. Once a token has existed, /mcp always needs credentials.`,
-		Example: "meshlite token create ci --allow 'fs/read_*' --allow 'notes/*' --lifetime 90d",
+		Example: "meshlite token create ci --allow 'fs/read_*' --allow 'notes/*' --lifetime 90d\nmeshlite token create alice --group eng",
 		Args:    argsBetween(1, 1),
 		RunE:    runE(c.run),
 	}
 	cmd.Flags().StringSliceVar(&c.options.Allow, "allow", nil, "let it use the addresses that fit this `pattern`; ** is everything (repeatable)")
+	cmd.Flags().StringSliceVar(&c.options.Groups, "group", nil, "put it in this `group`, which access rules name as group:NAME (repeatable)")
 	cmd.Flags().Var(durationFlag{&c.options.Lifetime}, "lifetime", "how long it lasts (default: until it is revoked)")
 	return cmd
 }
@@ -75,12 +76,22 @@ func (c *tokenCreateCommand) run(ctx context.Context, args []string) error {
 	if err := c.launcher.EnsureDataDir(); err != nil {
 		return err
 	}
-	secret, err := runOp(ctx, c.app, admin.CreateToken, admin.TokenRequest{Name: name, Options: c.options})
+	var secret string
+	var wasOpen bool
+	err := c.launcher.WithNode(ctx, daemon.NoSources, func(client *admin.Client) error {
+		needed, err := admin.NeedsCredentials.Do(ctx, client, admin.None{})
+		wasOpen = err == nil && !needed // A node of an earlier release cannot say.
+		secret, err = admin.CreateToken.Do(ctx, client, admin.TokenRequest{Name: name, Options: c.options})
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	c.out.Line(secret)
-	if len(c.options.Allow) == 0 {
+	if wasOpen {
+		c.err.Line("This is the node's first token. It now refuses HTTP clients that have no token, on this machine too, and stays closed if this one is revoked. Clients on stdio need none.")
+	}
+	if len(c.options.Allow) == 0 && len(c.options.Groups) == 0 {
 		c.err.Printf("With no --allow, it may use only what access rules give token:%s.\n", name)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meshlite/meshlite/cmd/meshlite/internal/admin"
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/human"
 	"github.com/meshlite/meshlite/internal/configfile"
 	"github.com/meshlite/meshlite/internal/suggest"
@@ -91,6 +93,29 @@ func (f identityFlag) Set(text string) error {
 	isBuiltIn := *f.value == tool.Local || *f.value == tool.Program
 	if !isNamed && !isBuiltIn {
 		return errors.New("want local, program, token:NAME, user:SUBJECT, peer:NAME or plugin:NAME")
+	}
+	return nil
+}
+
+// A callerFlag is an identity, any number of groups, or both.
+type callerFlag struct{ request *admin.ToolsRequest }
+
+func (f callerFlag) Type() string   { return "identity" }
+func (f callerFlag) String() string { return string(f.request.As) }
+
+func (f callerFlag) Set(text string) error {
+	r := f.request
+	if group, isGroup := strings.CutPrefix(text, "group:"); isGroup && group != "" {
+		r.Groups = append(r.Groups, group)
+		// Alone, it stands for a member whom no rule names in any other way.
+		r.As = cmp.Or(r.As, tool.Identity(text))
+		return nil
+	}
+	if r.As != "" && r.As.Kind() != "group" {
+		return errors.New("give one identity, and any number of groups")
+	}
+	if err := (identityFlag{&r.As}).Set(text); err != nil {
+		return fmt.Errorf("%w, or else group:NAME", err)
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ tool describes its arguments.`,
 	c.flags = cmd.Flags()
 	c.flags.StringVar(&c.explain.Name, "explain", "", "show which source would serve this `address`, and why")
 	c.flags.StringVar(&c.list.Search, "search", "", "list the tools that best fit these `words`, the best first")
-	c.flags.Var(identityFlag{&c.list.As}, "as", "list what this `identity` may use, such as token:ci or local")
+	c.flags.Var(callerFlag{&c.list}, "as", "list what this `identity` may use, such as token:ci, local or group:eng (repeatable, to add groups)")
 	addSelectorFlags(cmd, &c.explain.Select)
 	addJSONFlag(cmd, &c.asJSON)
 	cmd.MarkFlagsMutuallyExclusive("explain", "as")

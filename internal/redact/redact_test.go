@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 )
@@ -36,5 +37,22 @@ func TestAnExcerptNeverShowsPartOfASecret(t *testing.T) {
 	}
 	if got := (Redactor{}).Excerpt("naïve", 3); got != "na\uFFFD…" {
 		t.Errorf("a cut inside a character gave %q", got)
+	}
+}
+
+func TestGuess(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{
+		"refused Bearer abc.12 again":                                       "refused Bearer [redacted] again",
+		"GET /x?api_key=hunter2&page=3":                                     "GET /x?api_key=[redacted]&page=3",
+		`{"password": "hunter2"}`:                                           `{"password": "[redacted]"}`,
+		"postgres://ann:hunter2@db/x":                                       "postgres://ann:[redacted]db/x",
+		"no such mlt_abcdefghij234567abcdefghij here":                       "no such [redacted] here",
+		"a bearer token is needed for the key: internationalizations":       "",
+		"no order 123e4567-e89b-12d3-a456-426614174000 in /srv/orders.json": "",
+	} {
+		if got := Guess(text); got != cmp.Or(want, text) {
+			t.Errorf("%q became %q", text, got)
+		}
 	}
 }

@@ -191,3 +191,32 @@ func TestAuthJudgesAJWTByItsGroups(t *testing.T) {
 		client.Request("tools/call", `{"name":"t__who"}`, memberOf("sales")...).Want(t, "error code", "-32602")
 	}
 }
+
+func TestATokenHasTheRightsOfItsGroups(t *testing.T) {
+	t.Parallel()
+	cfg := runtime.Config{DataDir: t.TempDir(), Access: []runtime.Rule{{Who: []string{"group:eng"}, Allow: []string{"s/*"}}}}
+	node := nodetest.New(t, cfg)
+	for _, group := range []string{"", "e*", "group:eng", "a\nb"} {
+		_, err := node.CreateToken(t.Context(), "bad", runtime.TokenOptions{Groups: []string{group}})
+		nodetest.WantFailure(t, err, tool.Invalid, tool.NotRun, "group")
+	}
+	if node.NeedsCredentials() {
+		t.Error("a token that was refused closed the node")
+	}
+	secret, err := node.CreateToken(t.Context(), "ci", runtime.TokenOptions{Groups: []string{"eng", "ops"}})
+	testkit.Must(t, err)
+	testkit.Must(t, node.Close())
+
+	node = nodetest.New(t, cfg)
+	nodetest.AddHandler(t, node, "s/groups", func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		return tool.Text(strings.Join(call.Caller.Groups, " ")), nil
+	})
+	client := nodetest.DialHTTP(t, nodetest.Serve(t, node), nodetest.Modern, "{}", "Authorization", "Bearer "+secret)
+	client.CallTool("s__groups").WantText(t, "eng ops")
+	// A schedule, and whoever else acts as the token, names no groups.
+	nodetest.CallText(t, node, "s/groups", nil, runtime.As("token:ci"))
+
+	testkit.Must(t, node.RevokeToken(t.Context(), "ci"))
+	nodetest.BearerToken(t, node, "ci")
+	nodetest.WantFailure(t, nodetest.CallError(t, node, "s/groups", runtime.As("token:ci")), tool.NotFound, tool.NotRun)
+}

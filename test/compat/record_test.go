@@ -111,6 +111,8 @@ func (r *recording) addCredentials(t *testing.T, hub *runtime.Node, upstream *up
 	var err error
 	r.Token, err = hub.CreateToken(t.Context(), "ci", runtime.TokenOptions{Allow: []string{"clock/*"}, Lifetime: century})
 	testkit.Must(t, err)
+	testkit.Must(t, hub.SetAccess([]runtime.Rule{{Who: []string{"user:*"}, Allow: []string{"clock/*"}, Rate: "5/d"}}))
+	nodetest.CallText(t, hub, "clock/time", nil, runtime.As("user:ada"))
 	address, err := hub.StartLogin(t.Context(), "api", "")
 	testkit.Must(t, err)
 	redirected, err := oauthtest.Browse(address)

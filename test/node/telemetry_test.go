@@ -90,7 +90,7 @@ func TestJournalAndMetrics(t *testing.T) {
 		t.Fatalf("got the metrics %+v", sources)
 	}
 	unrouted, served := sources[0], sources[1]
-	if unrouted.Calls["not_found"] != 1 || served.Source != "s" || served.Calls["ok"] != 1 {
+	if unrouted.Calls["denied"] != 1 || served.Source != "s" || served.Calls["ok"] != 1 {
 		t.Errorf("got the metrics %+v", sources)
 	}
 	testkit.Must(t, node.Close())
@@ -108,7 +108,7 @@ func TestJournalAndMetrics(t *testing.T) {
 			_ = nodetest.CallError(t, node, "s/later")
 		}
 	}
-	if got, want := strings.Join(seen, "; "), "1 program ok 22; 2 user:eve not_found 0; 4 program not_found 0"; got != want {
+	if got, want := strings.Join(seen, "; "), "1 program ok 22; 2 user:eve denied 0; 4 program not_found 0"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	if failed, err := node.Calls(t.Context(), runtime.CallFilter{Status: "failed", Caller: "user:*"}); err != nil || len(failed) != 1 {

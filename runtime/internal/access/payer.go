@@ -20,10 +20,10 @@ const maxSharedName = 120
 // payerName returns the name under which an identity's use is counted. A tenant's identities are
 // its own, so theirs have the tenant in front.
 func payerName(caller *tool.Caller) tool.Identity {
-	if caller.Tenant == "" {
+	if caller.Tenant == "" || IsTenant(caller) {
 		return caller.Identity
 	}
-	return tool.Identity("tenant:"+caller.Tenant+"/") + caller.Identity
+	return TenantIdentity(caller.Tenant) + "/" + caller.Identity
 }
 
 // sharedPayerName returns the name under which all whom a rule covers are counted together.

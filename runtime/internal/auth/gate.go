@@ -48,9 +48,10 @@ type Principal struct {
 	Token string
 }
 
-// Grants is told what each token may use.
+// Grants is told what each token may use, and which groups it is in.
 type Grants interface {
 	Grant(identity tool.Identity, patterns []string)
+	SetGroups(identity tool.Identity, groups []string)
 	Revoke(identity tool.Identity)
 }
 
@@ -166,6 +167,10 @@ type Refusal struct {
 	Message string
 	// Challenge is the WWW-Authenticate header, or empty.
 	Challenge string
+	// BadToken says that the request brought a credential, and that it is not accepted.
+	// Identity is then set if it is one of the node's own tokens, which has expired.
+	BadToken bool
+	Identity tool.Identity
 }
 
 func forbidden(format string, args ...any) *Refusal {
@@ -190,7 +195,13 @@ func (g *Gate) Admit(r *http.Request) (Principal, *Refusal) {
 	}
 	who, err := p.identify(r, tokens)
 	if err != nil {
-		return Principal{}, p.refusalFor(r, err)
+		refusal := p.refusalFor(r, err)
+		authorization := r.Header.Get("Authorization")
+		refusal.BadToken = authorization != "" && refusal.Status != http.StatusServiceUnavailable
+		if token := tokens.find(bearerToken(authorization)); token != nil {
+			refusal.Identity = token.identity
+		}
+		return Principal{}, refusal
 	}
 	return who, nil
 }

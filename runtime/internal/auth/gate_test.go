@@ -35,7 +35,8 @@ type recordedGrants struct{ sync.Map }
 func (g *recordedGrants) Grant(identity tool.Identity, patterns []string) {
 	g.Store(identity, patterns)
 }
-func (g *recordedGrants) Revoke(identity tool.Identity) { g.Delete(identity) }
+func (g *recordedGrants) SetGroups(tool.Identity, []string) {}
+func (g *recordedGrants) Revoke(identity tool.Identity)     { g.Delete(identity) }
 
 // loadGate returns a gate that has read its tokens from shared.
 func loadGate(t *testing.T, shared store.Store, cfg Config) *Gate {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
@@ -29,6 +30,7 @@ type Hashed struct {
 	// SHA256 is the hash of the token's text, in hexadecimal.
 	SHA256  string    `json:"sha256"`
 	Allow   []string  `json:"allow,omitempty"`
+	Groups  []string  `json:"groups,omitempty"`
 	Created time.Time `json:"created,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
 }
@@ -49,6 +51,9 @@ func checkHashes(tokens map[string]Hashed) error {
 		if err := tool.CheckName(name); err != nil {
 			return fmt.Errorf("auth.tokens: %w", err)
 		}
+		if err := checkGroups(name, token.Groups); err != nil {
+			return err
+		}
 		sum, ok := token.digest()
 		if !ok {
 			return fmt.Errorf("token %q: sha256 must be the hash of the token, as 64 hexadecimal digits", name)
@@ -61,9 +66,34 @@ func checkHashes(tokens map[string]Hashed) error {
 	return nil
 }
 
+// These bound a token's groups, which go with each of its tasks and calls to peers.
+const (
+	maxGroups    = 64
+	maxGroupName = 200
+)
+
+func checkGroups(token string, groups []string) error {
+	if len(groups) > maxGroups {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "token %q: it has %d groups, and may have %d", token, len(groups), maxGroups)
+	}
+	for _, group := range groups {
+		if name, prefixed := strings.CutPrefix(group, "group:"); prefixed {
+			return tool.Errorf(tool.Invalid, tool.NotRun, `token %q: write the group as %.200q; only a rule puts "group:" before it`, token, name)
+		}
+		isOdd := func(r rune) bool { return r == '*' || !unicode.IsPrint(r) }
+		if group == "" || len(group) > maxGroupName || strings.ContainsFunc(group, isOdd) {
+			return tool.Errorf(tool.Invalid, tool.NotRun, "token %q: the group %.200q must be 1 to %d bytes of printable text, without *", token, group, maxGroupName)
+		}
+	}
+	return nil
+}
+
 // Create stores the hash of a new token, and returns the token. A lifetime of zero means for ever.
-func (g *Gate) Create(ctx context.Context, name string, allow []string, lifetime time.Duration) (string, error) {
+func (g *Gate) Create(ctx context.Context, name string, allow []string, lifetime time.Duration, groups ...string) (string, error) {
 	if err := tool.CheckName(name); err != nil {
+		return "", err
+	}
+	if err := checkGroups(name, groups); err != nil {
 		return "", err
 	}
 	if lifetime < 0 {
@@ -74,7 +104,7 @@ func (g *Gate) Create(ctx context.Context, name string, allow []string, lifetime
 	}
 	secret := "mlt_" + strings.ToLower(rand.Text()+rand.Text())
 	sum := sha256.Sum256([]byte(secret))
-	token := Hashed{SHA256: hex.EncodeToString(sum[:]), Allow: allow, Created: time.Now().UTC()}
+	token := Hashed{SHA256: hex.EncodeToString(sum[:]), Allow: allow, Groups: slices.Clone(groups), Created: time.Now().UTC()}
 	if lifetime > 0 {
 		token.Expires = token.Created.Add(lifetime)
 	}
@@ -136,6 +166,7 @@ func (g *Gate) Revoke(ctx context.Context, name string) error {
 type Token struct {
 	Name             string
 	Allow            []string
+	Groups           []string
 	Created, Expires time.Time
 	// Configured says that it is in the configuration, rather than in the store.
 	Configured bool
@@ -151,6 +182,7 @@ func (g *Gate) Tokens(ctx context.Context) ([]Token, error) {
 		tokens = append(tokens, Token{
 			Name:       accepted.name,
 			Allow:      slices.Clone(accepted.Allow),
+			Groups:     slices.Clone(accepted.Groups),
 			Created:    accepted.Created,
 			Expires:    accepted.Expires,
 			Configured: accepted.configured,

@@ -47,7 +47,7 @@ func (s *tokenSet) find(secret string) *acceptedToken {
 }
 
 func (t *acceptedToken) principal() Principal {
-	return Principal{Identity: t.identity, Valid: t.validity.ctx, Expires: t.Expires, Token: strings.ToLower(t.SHA256[:16])}
+	return Principal{Identity: t.identity, Groups: t.Groups, Valid: t.validity.ctx, Expires: t.Expires, Token: strings.ToLower(t.SHA256[:16])}
 }
 
 // Run keeps the tokens in step with the store until ctx ends. While the store cannot
@@ -180,7 +180,8 @@ func (g *Gate) installLocked(stored map[string]Hashed, everHadToken bool) {
 // those of each new one. A token that stays keeps its validity.
 func (g *Gate) updateGrantsLocked(old, next *tokenSet) {
 	for sum, token := range old.byDigest {
-		if kept := next.byDigest[sum]; kept != nil && kept.name == token.name {
+		// A caller keeps the groups that it was admitted with, so it must come again if they change.
+		if kept := next.byDigest[sum]; kept != nil && kept.name == token.name && slices.Equal(kept.Groups, token.Groups) {
 			kept.validity = token.validity
 			continue
 		}
@@ -191,6 +192,9 @@ func (g *Gate) updateGrantsLocked(old, next *tokenSet) {
 		isNew := token.validity == nil
 		if isNew {
 			token.validity = newValidity()
+		}
+		if isNew && len(token.Groups) > 0 {
+			g.grants.SetGroups(token.identity, token.Groups)
 		}
 		if isNew || !slices.Equal(token.Allow, old.byDigest[sum].Allow) {
 			g.grants.Grant(token.identity, token.Allow)

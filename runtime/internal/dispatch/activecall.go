@@ -34,12 +34,13 @@ type activeCall struct {
 	beforeSend   BeforeSend // nil for most calls
 	startedRun   bool       // a local source has answered with a run
 
-	query      query
-	target     target          // zero until the call has been resolved and authorized
-	lastSource *sourceSnapshot // that of the latest attempt, or nil
-	attempts   int
-	spareCall  *tool.Call   // memory for a source's copy of the call, or nil
-	tokens     tokens.Usage // what a model reported
+	query         query
+	target        target          // zero until the call has been resolved and authorized
+	lastSource    *sourceSnapshot // that of the latest attempt, or nil
+	attempts      int
+	deniedAddress string       // what the rules kept from the caller, who is told that it is unknown
+	spareCall     *tool.Call   // memory for a source's copy of the call, or nil
+	tokens        tokens.Usage // what a model reported
 
 	// runningOn is the local source whose handler has the call, or nil.
 	runningOn atomic.Pointer[sourceState]

@@ -33,6 +33,7 @@ type Record struct {
 	Start    time.Time
 	Duration time.Duration
 	Caller   tool.Identity
+	Tenant   string
 	// OnBehalfOf is whom the call was made for, or nil if that is the caller.
 	OnBehalfOf *tool.Principal
 	Method     tool.Method
@@ -47,6 +48,8 @@ type Record struct {
 	// Status is one of the constants above, or the code of Failure.
 	Status  string
 	Failure *tool.Error
+	// RPCError is set if the status is that.
+	RPCError *tool.RPCError
 	// TraceParent is the call's W3C trace context, or "".
 	TraceParent string
 
@@ -54,6 +57,9 @@ type Record struct {
 	Arguments, Result json.RawMessage
 
 	hops int
+	// These know the secrets that a tool's own error might repeat.
+	servedBy *sourceSnapshot
+	headers  map[string][]string
 }
 
 // newRecord begins a call's record, before the dispatcher changes the call.
@@ -61,12 +67,14 @@ func newRecord(active *activeCall, call *tool.Call) Record {
 	return Record{
 		Start:        active.start,
 		Caller:       call.Caller.Identity,
+		Tenant:       call.Caller.Tenant,
 		OnBehalfOf:   call.Caller.OnBehalfOf,
 		Method:       call.Method,
 		Address:      call.Name[:min(len(call.Name), maxRecordedName)],
 		RequestBytes: requestSize(call),
 		Arguments:    call.Arguments,
 		hops:         call.Route.Hops,
+		headers:      call.Caller.Headers,
 	}
 }
 
@@ -87,6 +95,11 @@ func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace
 	if active.lastSource != nil {
 		record.Node = active.lastSource.Node
 		record.Source = active.lastSource.Source
+		record.servedBy = active.lastSource
+	}
+	if active.deniedAddress != "" {
+		record.Address = active.deniedAddress[:min(len(active.deniedAddress), maxRecordedName)]
+		err = tool.Errorf(tool.Denied, tool.NotRun, "no rule or grant lets %s use it, so the caller was told that it is unknown", record.Caller)
 	}
 	record.setOutcome(result, err)
 
@@ -108,6 +121,7 @@ func (r *Record) setOutcome(result tool.Result, err error) {
 		r.Status = string(r.Failure.Code)
 	case err != nil:
 		r.Status = RPCError
+		r.RPCError, _ = errors.AsType[*tool.RPCError](err)
 	case result.IsError:
 		r.Status = ToolError
 	default:

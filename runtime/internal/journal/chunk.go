@@ -1,8 +1,10 @@
 package journal
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/meshlite/meshlite/tool"
@@ -14,6 +16,8 @@ type Entry struct {
 	Time         time.Time
 	Duration     time.Duration
 	Caller       tool.Identity
+	OnBehalfOf   tool.Identity
+	Tenant       string
 	Method       tool.Method
 	Address      string
 	Node         string
@@ -26,6 +30,7 @@ type Entry struct {
 	Status       string
 	Outcome      tool.Outcome
 	Error        string
+	RPCCode      int64
 	TraceID      string
 	Arguments    string
 	Result       string
@@ -54,22 +59,44 @@ func (e *Entry) texts() [textFields]*string {
 //     those 11 bits are 26 for the input tokens and 26 for the output tokens, where they cost other
 //     entries nothing, and a release that knows no tokens does not look;
 //  3. each of those texts, after a varint for its length.
+//
+// The entries may be followed by an appendix: see appendix.go.
 type chunk struct {
 	first uint64 // the sequence number of the first entry
 	count int
 	data  []byte
+	// appendix is apart from data only until the chunk is stored.
+	appendix []byte
 
-	// lastTime and lastTexts are those of the last entry, against which the next is encoded.
+	// These are those of the last entry, against which the next is encoded.
 	lastTime  int64
 	lastTexts [textFields]string
+	lastNote  note
 }
 
 func (c *chunk) info() chunkInfo {
-	return chunkInfo{first: c.first, count: c.count, bytes: len(c.data)}
+	return chunkInfo{first: c.first, count: c.count, bytes: c.size()}
+}
+
+// size returns the length of the chunk's value.
+func (c *chunk) size() int {
+	if len(c.appendix) == 0 {
+		return len(c.data)
+	}
+	return len(c.data) + len(appendixMark) + len(c.appendix)
+}
+
+// value returns the chunk as it is stored.
+func (c *chunk) value() []byte {
+	if len(c.appendix) == 0 {
+		return c.data
+	}
+	return slices.Concat(c.data, []byte(appendixMark), c.appendix)
 }
 
 // add appends an entry, and returns the bytes that it took.
 func (c *chunk) add(e *Entry) int {
+	sizeBefore := c.size()
 	data := c.data
 	micros := e.Time.UnixMicro()
 	texts := e.texts()
@@ -99,55 +126,75 @@ func (c *chunk) add(e *Entry) int {
 			c.lastTexts[i] = text
 		}
 	}
-	added := len(data) - len(c.data)
+	if note := e.note(); note != c.lastNote {
+		c.appendix = note.appendTo(c.appendix, c.count)
+		c.lastNote = note
+	}
 	c.data = data
 	c.lastTime = micros
 	c.count++
-	return added
+	return c.size() - sizeBefore
 }
 
 // entries decodes the chunk, up to any damage.
 func (c *chunk) entries() []Entry {
-	data := c.data
-	damaged := false
-	readNumber := func() int64 {
-		value, size := binary.Varint(data)
-		if size <= 0 {
-			damaged = true
-			return 0
-		}
-		data = data[size:]
-		return value
-	}
+	r := reader{data: c.data}
+	appendix := c.appendix
 	var entries []Entry
 	var e Entry // keeps the texts that do not change from one entry to the next
 	var micros int64
-	for len(data) > 0 {
-		micros += readNumber()
+	for len(r.data) > 0 {
+		if rest, found := bytes.CutPrefix(r.data, []byte(appendixMark)); found {
+			appendix = rest
+			break
+		}
+		micros += r.number()
 		e.Sequence = c.first + uint64(len(entries))
 		e.Time = time.UnixMicro(micros)
-		e.Duration = time.Duration(readNumber())
-		e.RequestBytes = int(readNumber())
-		e.ResultBytes = int(readNumber())
-		e.Attempts = int(readNumber())
-		changed := readNumber()
+		e.Duration = time.Duration(r.number())
+		e.RequestBytes = int(r.number())
+		e.ResultBytes = int(r.number())
+		e.Attempts = int(r.number())
+		changed := r.number()
 		e.InputTokens = int(changed >> textFields & maxTokens)
 		e.OutputTokens = int(changed >> (textFields + tokenBits) & maxTokens)
 		for i, text := range e.texts() {
-			if changed&(1<<i) == 0 {
-				continue
+			if changed&(1<<i) != 0 {
+				*text = r.text()
 			}
-			size := readNumber()
-			if size < 0 || size > int64(len(data)) {
-				return entries
-			}
-			*text = string(data[:size])
-			data = data[size:]
 		}
-		if damaged {
+		if r.damaged {
 			break
 		}
 		entries = append(entries, e)
 	}
+	applyAppendix(entries, appendix)
 	return entries
+}
+
+// A reader takes numbers and texts off the front of some data. What it cannot read is zero.
+type reader struct {
+	data    []byte
+	damaged bool
+}
+
+func (r *reader) number() int64 {
+	value, size := binary.Varint(r.data)
+	if size <= 0 {
+		r.damaged = true
+		return 0
+	}
+	r.data = r.data[size:]
+	return value
+}
+
+func (r *reader) text() string {
+	size := r.number()
+	if size < 0 || size > int64(len(r.data)) {
+		r.damaged = true
+		return ""
+	}
+	text := string(r.data[:size])
+	r.data = r.data[size:]
+	return text
 }

@@ -1,7 +1,8 @@
 // Package journal keeps a bounded record of calls. Adding an entry only appends to memory;
 // a background writer stores the entries in chunks, and drops the oldest chunks.
 //
-// Start at [Journal.Add] and [Journal.Run]. The encoding is in chunk.go.
+// Start at [Journal.Add] and [Journal.Run]. The encoding is in chunk.go and appendix.go.
+// [Events] keeps what is not a call, in journals of the same kind.
 package journal
 
 import (
@@ -30,6 +31,7 @@ const (
 // A Journal is the record of a node's latest calls. It is safe for concurrent use.
 type Journal struct {
 	store      store.Store
+	prefix     string
 	maxEntries int
 	maxBytes   int
 	log        *slog.Logger
@@ -51,14 +53,20 @@ type chunkInfo struct {
 	count, bytes int
 }
 
-func (c chunkInfo) key() string { return fmt.Sprintf("%s%016x/%x", prefix, c.first, c.count) }
+func (j *Journal) key(c chunkInfo) string {
+	return fmt.Sprintf("%s%016x/%x", j.prefix, c.first, c.count)
+}
 
 // end returns the sequence number that follows the chunk's last.
 func (c chunkInfo) end() uint64 { return c.first + uint64(c.count) }
 
 // Open reads the index of the stored entries. maxEntries and maxBytes bound what is kept.
 func Open(ctx context.Context, s store.Store, maxEntries, maxBytes int, log *slog.Logger) (*Journal, error) {
-	j := &Journal{store: s, maxEntries: maxEntries, maxBytes: maxBytes, log: log, nextSequence: 1}
+	return open(ctx, s, prefix, maxEntries, maxBytes, log)
+}
+
+func open(ctx context.Context, s store.Store, prefix string, maxEntries, maxBytes int, log *slog.Logger) (*Journal, error) {
+	j := &Journal{store: s, prefix: prefix, maxEntries: maxEntries, maxBytes: maxBytes, log: log, nextSequence: 1}
 	for entry, err := range store.All(ctx, s, prefix) {
 		if err != nil {
 			return nil, fmt.Errorf("read the journal: %w", err)
@@ -95,7 +103,7 @@ func (j *Journal) needsNewChunkLocked() bool {
 		return true
 	}
 	last := &j.pending[len(j.pending)-1]
-	return last.count >= j.maxEntries/minChunks || len(last.data) >= j.maxBytes/minChunks
+	return last.count >= j.maxEntries/minChunks || last.size() >= j.maxBytes/minChunks
 }
 
 // Dropped returns how many entries were lost because the writer could not keep up.
@@ -142,9 +150,9 @@ func (j *Journal) flush(ctx context.Context) error {
 		isStored := i < storedCount
 		isKept := i >= firstKept
 		if isStored && !isKept {
-			batch.Delete = append(batch.Delete, info.key())
+			batch.Delete = append(batch.Delete, j.key(info))
 		} else if !isStored && isKept {
-			batch.Put = append(batch.Put, store.Put{Key: info.key(), Value: flushing[i-storedCount].data})
+			batch.Put = append(batch.Put, store.Put{Key: j.key(info), Value: flushing[i-storedCount].value()})
 		}
 	}
 	if _, err := j.store.Apply(ctx, batch); err != nil {
@@ -158,7 +166,7 @@ func (j *Journal) flush(ctx context.Context) error {
 	j.sealed = 0
 	for _, c := range flushing {
 		j.pendingEntries -= c.count
-		j.pendingBytes -= len(c.data)
+		j.pendingBytes -= c.size()
 	}
 	return nil
 }
@@ -181,7 +189,7 @@ func (j *Journal) Newest(ctx context.Context, after uint64) iter.Seq2[Entry, err
 	return func(yield func(Entry, error) bool) {
 		for _, c := range slices.Backward(j.chunksAfter(after)) {
 			if c.data == nil {
-				entry, err := j.store.Get(ctx, c.info().key()) // absent if it has just been dropped
+				entry, err := j.store.Get(ctx, j.key(c.info())) // absent if it has just been dropped
 				if err != nil {
 					yield(Entry{}, err)
 					return
@@ -208,6 +216,6 @@ func (j *Journal) chunksAfter(after uint64) []chunk {
 			chunks = append(chunks, chunk{first: info.first, count: info.count})
 		}
 	}
-	// A pending chunk's data is only ever appended to, so it can be read without the lock.
+	// A pending chunk's data and appendix are only ever appended to, so they can be read without the lock.
 	return append(chunks, j.pending...)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/storekit"
 	"github.com/meshlite/meshlite/store"
+	"github.com/meshlite/meshlite/tool"
 )
 
 func TestKeepsTheNewestEntriesWithinItsBounds(t *testing.T) {
@@ -38,6 +39,11 @@ func TestKeepsTheNewestEntriesWithinItsBounds(t *testing.T) {
 				if i%5 == 0 {
 					e.InputTokens = random.IntN(maxTokens + 1)
 					e.OutputTokens = maxTokens - i
+				}
+				if i%7 < 3 {
+					e.OnBehalfOf = tool.Identity(fmt.Sprint("user:", random.IntN(2)))
+					e.Tenant = strings.Repeat("t", random.IntN(2))
+					e.RPCCode = -random.Int64N(2)
 				}
 				j.Add(&e)
 				added = append(added, e)
@@ -126,5 +132,23 @@ func TestTokensChangeOnlyBitsThatEarlierReleasesIgnore(t *testing.T) {
 	}
 	if got := counted.entries()[0]; got.InputTokens != maxTokens || got.OutputTokens != maxTokens {
 		t.Errorf("the entry was read as %+v", got)
+	}
+}
+
+// The first release stops at the first number that it cannot read, and keeps the entries before it.
+func TestTheFirstReleaseReadsAChunkWithAnAppendix(t *testing.T) {
+	t.Parallel()
+	var plain, noted chunk
+	plain.add(&Entry{Address: "a/b"})
+	noted.add(&Entry{Address: "a/b", OnBehalfOf: "user:ann", RPCCode: -1})
+	rest, same := bytes.CutPrefix(noted.value(), plain.value())
+	if _, size := binary.Varint(rest); !same || size > 0 {
+		t.Errorf("%x does not begin with %x and then what is no number", noted.value(), plain.value())
+	}
+	for _, name := range classNames {
+		var first, count int
+		if _, err := fmt.Sscanf(prefix+name+"/1/1", prefix+"%x/%x", &first, &count); err == nil {
+			t.Errorf("the events of the class %s would be read as calls", name)
+		}
 	}
 }

@@ -84,6 +84,7 @@ func (m *Mesh) answerHello(ctx context.Context, conn net.Conn) (remote nodeID, l
 			m.refusalLog.Do(func() {
 				m.cfg.Log.Info("refused a node", "key", remote.Key, "from", conn.RemoteAddr(), "error", err)
 			})
+			m.observe(PeerRefused, printable(remote.Name), fmt.Sprintf("key %s, from %s: %s", remote.Key, conn.RemoteAddr(), printable(errorText(err))))
 			return nil, encodeRefusal(err)
 		}
 		return json.Marshal(helloAnswer{Version: protocolVersion, Name: m.self.Name})
@@ -133,6 +134,7 @@ func (m *Mesh) redeemInvite(ctx context.Context, remote nodeID, secret inviteSec
 		return err
 	}
 	m.cfg.Log.Info("enrolled a peer", "peer", remote.Name, "key", remote.Key)
+	m.observe(PeerJoined, remote.Name, "key "+remote.Key.String()+", with this node's invite")
 	return nil
 }
 

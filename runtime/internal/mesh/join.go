@@ -47,7 +47,10 @@ func (m *Mesh) join(ctx context.Context, inv invite) error {
 		return err
 	}
 	record := func() error { return m.store.recordJoin(ctx, inv, time.Now()) }
-	attach := func() { m.attachLocked(inv.inviter, link) }
+	attach := func() {
+		m.observe(PeerJoined, inv.inviter.Name, "key "+inv.inviter.Key.String()+", whose invite this node used")
+		m.attachLocked(inv.inviter, link)
+	}
 	err = m.updatePeers(ctx, record, attach)
 	if err != nil {
 		link.Close()

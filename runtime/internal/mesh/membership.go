@@ -36,7 +36,11 @@ func (m *Mesh) Remove(ctx context.Context, nameOrKey string) error {
 		if !enrolled {
 			return err
 		}
-		return m.store.remove(ctx, id, time.Now())
+		err = m.store.remove(ctx, id, time.Now())
+		if err == nil {
+			m.observe(PeerRemoved, id.Name, "key "+id.Key.String())
+		}
+		return err
 	}
 	return m.updatePeers(ctx, remove, nil)
 }

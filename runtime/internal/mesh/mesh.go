@@ -52,6 +52,8 @@ type Config struct {
 	// ServeKeyed and ClearCache serve the requests of replicas. See keyed.go.
 	ServeKeyed KeyedHandler
 	ClearCache func(plugin string)
+	// Observe, if it is not nil, is told of peers that come and go. It must not block or use the mesh.
+	Observe func(kind EventKind, peer, detail string)
 	// Shared keeps enrolments and invites, and is common to all replicas. Local keeps how
 	// this node reaches its peers.
 	Shared, Local store.Store
@@ -84,6 +86,24 @@ type Policy struct {
 	Trust []string
 	// Relay makes the node pass routes, calls and private links on between its peers.
 	Relay bool
+}
+
+// An EventKind is what has happened to a peer. The values are those of the node's journal.
+type EventKind string
+
+// The kinds of event.
+const (
+	PeerJoined  EventKind = "peer.joined"  // it has been enrolled, by its invite or by ours
+	PeerRemoved EventKind = "peer.removed" // its enrolment has been ended here
+	PeerLinked  EventKind = "peer.linked"  // its tools are there, at first or after it had left
+	PeerLeft    EventKind = "peer.left"    // it said so, or its link stayed down
+	PeerRefused EventKind = "peer.refused"
+)
+
+func (m *Mesh) observe(kind EventKind, peer, detail string) {
+	if m.cfg.Observe != nil {
+		m.cfg.Observe(kind, peer, detail)
+	}
 }
 
 // handshakeTimeout bounds the time from a new connection to an authenticated link.

@@ -53,6 +53,8 @@ type peer struct {
 	// lostErr is why the peer's routes were withdrawn: it left, or its resume window ran out.
 	// The peer counts as lost until it announces routes again.
 	lostErr error
+	// present is set from its first routes until they are withdrawn, across any brief cuts.
+	present bool
 }
 
 // addPeerLocked makes a peer and starts its goroutines, unless the mesh has closed.
@@ -96,6 +98,9 @@ func (p *peer) closeWhenDone() {
 }
 
 func (m *Mesh) removePeerLocked(p *peer) {
+	if p.present {
+		m.observe(PeerLeft, p.Name, "it is no longer a peer")
+	}
 	p.cancel()
 	delete(m.peers, p.Name)
 	m.table.removePeer(p.tablePeer)
@@ -266,6 +271,10 @@ func (p *peer) applyBatch(routes map[string]*route) {
 	}
 	if !p.live {
 		m.cfg.Log.Info("linked to a peer", "peer", p.Name)
+		if !p.present {
+			p.present = true
+			m.observe(PeerLinked, p.Name, "key "+p.Key.String())
+		}
 		m.table.setLive(p.tablePeer, true)
 		p.lostErr = nil
 		// The routes are installed first, or a call could find neither a tombstone nor a route.
@@ -346,6 +355,10 @@ func (p *peer) withdrawRoutesLocked(why error) {
 	m := p.mesh
 	p.lostErr = why
 	m.cfg.Log.Info("withdrew a peer's tools", "peer", p.Name, "reason", errorText(p.lostErr))
+	if p.present {
+		p.present = false
+		m.observe(PeerLeft, p.Name, errorText(why))
+	}
 	m.table.setLive(p.tablePeer, false)
 	m.table.withdrawAll(p.tablePeer)
 	m.installChangesLocked()

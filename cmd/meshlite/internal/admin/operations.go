@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -18,9 +19,9 @@ func operations() []handler {
 	return []handler{
 		describe, HandOver, Status, Restart, SignIn, Tools, AwaitTool, Explain, Call,
 		Invite, Join, Peers, RemovePeer,
-		CreateToken, Tokens, RevokeToken, Login, FinishLogin, Logout,
+		NeedsCredentials, CreateToken, Tokens, RevokeToken, Login, FinishLogin, Logout,
 		StartTask, findTasks, Task, WaitTask, FollowTask, AnswerTask, SignalTask, TaskSteps, CancelTask,
-		Calls, FollowCalls,
+		Calls, FollowCalls, Events, FollowEvents,
 		backup, exportPluginState, ErasePluginState,
 	}
 }
@@ -77,6 +78,8 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) error {
 type ToolsRequest struct {
 	// As leaves only the tools that this identity may use.
 	As tool.Identity `json:"as,omitempty"`
+	// Groups are further groups that the identity is taken to be in.
+	Groups []string `json:"groups,omitempty"`
 	// Search leaves only those that best fit these words, the best first.
 	Search string `json:"search,omitempty"`
 }
@@ -86,7 +89,7 @@ const searchResults = 20
 
 // Tools lists tools.
 var Tools = define("tools", func(ctx context.Context, e *exchange, r ToolsRequest) ([]runtime.Tool, error) {
-	as := runtime.As(cmp.Or(r.As, tool.Program))
+	as := runtime.As(cmp.Or(r.As, tool.Program), r.Groups...)
 	if r.Search != "" {
 		return e.node.Search(ctx, r.Search, searchResults, as), nil
 	}
@@ -153,16 +156,30 @@ var Calls = define("calls", func(ctx context.Context, e *exchange, filter runtim
 
 // FollowCalls streams [runtime.CallRecord] values, and ends when the node closes.
 var FollowCalls = define("calls/follow", func(ctx context.Context, e *exchange, filter runtime.CallFilter) (None, error) {
-	for record, err := range e.node.FollowCalls(ctx, filter) {
+	return None{}, emitAll(ctx, e, e.node.FollowCalls(ctx, filter))
+})
+
+// Events reads the journal's events.
+var Events = define("events", func(ctx context.Context, e *exchange, filter runtime.EventFilter) ([]runtime.Event, error) {
+	return e.node.Events(ctx, filter)
+})
+
+// FollowEvents streams [runtime.Event] values, and ends when the node closes.
+var FollowEvents = define("events/follow", func(ctx context.Context, e *exchange, filter runtime.EventFilter) (None, error) {
+	return None{}, emitAll(ctx, e, e.node.FollowEvents(ctx, filter))
+})
+
+func emitAll[T any](ctx context.Context, e *exchange, records iter.Seq2[T, error]) error {
+	for record, err := range records {
 		if err == nil {
 			err = e.emit(ctx, record)
 		}
 		if err != nil {
-			return None{}, err
+			return err
 		}
 	}
-	return None{}, nil
-})
+	return nil
+}
 
 // The mesh.
 
@@ -195,6 +212,11 @@ type TokenRequest struct {
 	Name    string               `json:"name"`
 	Options runtime.TokenOptions `json:"options"`
 }
+
+// NeedsCredentials says whether the node refuses HTTP clients that have none.
+var NeedsCredentials = define("token/needed", func(_ context.Context, e *exchange, _ None) (bool, error) {
+	return e.node.NeedsCredentials(), nil
+})
 
 // CreateToken makes a token, and gives its secret.
 var CreateToken = define("token/create", func(ctx context.Context, e *exchange, r TokenRequest) (string, error) {

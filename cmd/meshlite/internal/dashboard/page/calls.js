@@ -6,13 +6,22 @@ import { duration, size } from "./format.js";
 /** @type {() => boolean} */
 export const failedOnly = () => /** @type {HTMLInputElement} */ (find("#failed-only")).checked;
 
+/** @type {(call: CallRecord) => string} */
+const caller = (call) => (call.onBehalfOf ? `${call.caller} for ${call.onBehalfOf}` : call.caller);
+
+/** @type {(call: CallRecord) => string} */
+function failure({ error = "", outcome, rpcCode }) {
+  const code = outcome ?? rpcCode;
+  return code ? `${error} (${code})` : error;
+}
+
 /** @type {(calls: CallRecord[]) => void} */
 export function showCalls(calls) {
   showRows("#calls", calls.toReversed().map((call) => ({
     key: String(call.sequence),
     cells: [
-      new Date(call.time).toLocaleTimeString(), call.caller, address(call.address), badge(call.status), duration(call.duration),
-      size(call.requestBytes), size(call.resultBytes), String(call.attempts), call.error ? `${call.error} (${call.outcome})` : "",
+      new Date(call.time).toLocaleTimeString(), caller(call), address(call.address), badge(call.status), duration(call.duration),
+      size(call.requestBytes), size(call.resultBytes), String(call.attempts), failure(call),
     ],
   })));
 }

@@ -15,6 +15,7 @@ interface Metrics {
 interface CallRecord {
   sequence: number; time: string; duration: number; caller: string; address: string; status: string;
   requestBytes: number; resultBytes: number; attempts: number; outcome?: string; error?: string;
+  onBehalfOf?: string; rpcCode?: number;
 }
 
 interface State {
