@@ -10,7 +10,9 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
@@ -19,6 +21,8 @@ import (
 )
 
 func TestMain(m *testing.M) { nodetest.Main(m) }
+
+const shortestInterval = 100 * time.Millisecond
 
 func moduleOf(t testing.TB, dir string) []byte {
 	t.Helper()
@@ -178,6 +182,13 @@ func (c customer) bearer(name string, allow ...string) []string {
 func describesCaller(_ context.Context, call *tool.Call) (tool.Result, error) {
 	caller := call.Caller
 	return tool.Text(fmt.Sprintf("%s of %s %v for %s", caller.Identity, caller.Tenant, caller.Groups, caller.Principal().Identity)), nil
+}
+
+// counter returns a handler that says how often it has been called.
+func counter(count *atomic.Int64) tool.Handler {
+	return func(context.Context, *tool.Call) (tool.Result, error) {
+		return tool.Text(fmt.Sprint(count.Add(1))), nil
+	}
 }
 
 func must[T any](value T, err error) T {

@@ -6,6 +6,7 @@ package dispatch
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"path"
 	"reflect"
@@ -185,8 +186,12 @@ func (s *scope) handlerFor(key sourceKey, addressNode string) tool.Handler {
 			return tool.Result{}, err
 		}
 		// A URI need not be listed to be read, and the share may have changed since the look-up.
-		if !q.taskMethod && !s.share.Load().Match(itemAddress(addressNode, key.source, q.kind, q.name)) {
+		address := itemAddress(addressNode, key.source, q.kind, q.name)
+		if !q.taskMethod && !s.share.Load().Match(address) {
 			return tool.Result{}, q.notFound()
+		}
+		if call.Back != nil {
+			call.Back = sharedBack{Back: call.Back, scope: s, address: address}
 		}
 		call.Caller = s.callerAtHost(&call.Caller)
 		call.Route.Node = key.node
@@ -197,6 +202,21 @@ func (s *scope) handlerFor(key sourceKey, addressNode string) tool.Handler {
 			return s.host.CallForTask(ctx, call, nil)
 		}
 		return s.host.Call(ctx, call)
+	}
+}
+
+// A sharedBack is a tenant's way back as the host has it. It passes on the updates of a subscription
+// only while its resource is shared. It also hides the tenant's own Back, by whose type the host's task
+// manager would take one of the tenant's tasks for its own.
+type sharedBack struct {
+	tool.Back
+	scope   *scope
+	address string
+}
+
+func (b sharedBack) Notify(method tool.Method, params json.RawMessage) {
+	if method != tool.Updated || b.scope.share.Load().Match(b.address) {
+		b.Back.Notify(method, params)
 	}
 }
 
