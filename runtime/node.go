@@ -19,6 +19,7 @@ import (
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/catalogues"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/results"
 	"github.com/meshlite/meshlite/runtime/internal/runs"
 	"github.com/meshlite/meshlite/runtime/internal/schedule"
 	"github.com/meshlite/meshlite/runtime/internal/state"
@@ -75,6 +76,7 @@ type Node struct {
 
 	schedules  *schedule.Scheduler
 	catalogues *catalogues.Keeper
+	results    *results.Keeper
 
 	tenants tenantSet
 	// tenant is nil unless this is a tenant's node, which lacks some of the above. See tenantnode.go.
@@ -172,6 +174,11 @@ func (n *Node) startDispatch() error {
 	if err != nil {
 		return err
 	}
+	if n.tenant == nil {
+		// Tenants use the host's, so that one bound holds for all.
+		n.results = results.NewKeeper(n.shared, n.limits)
+		n.background.Go(func() { n.results.Sweep(n.ctx) })
+	}
 	cfg := dispatch.Config{
 		Node:        n.name,
 		Limits:      n.limits,
@@ -180,6 +187,8 @@ func (n *Node) startDispatch() error {
 		Log:         n.log,
 		Tasks:       n.tasks,
 		Tokens:      n.startTokenLedger(),
+		Store:       n.shared,
+		Results:     n.root().results,
 		Middleware:  n.cfg.Middleware,
 		AwaitRemote: n.awaitPeers,
 		AbsentNodes: n.absentNodes,

@@ -13,6 +13,8 @@ import (
 
 	"github.com/meshlite/meshlite/internal/permanent"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/overrides"
+	"github.com/meshlite/meshlite/runtime/internal/results"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -143,7 +145,10 @@ func checkSettings(s tool.Settings) error {
 			return fmt.Errorf("the task mode of %q is %q, and must be one of %q", pattern, mode, modes)
 		}
 	}
-	return nil
+	if s.MaxResult != 0 && s.MaxResult < results.MinSize {
+		return fmt.Errorf("maxResult is %s, and must be at least %s", s.MaxResult, results.MinSize)
+	}
+	return overrides.Check(s.Overrides)
 }
 
 // sorted yields a map's entries in the order of their keys.

@@ -70,6 +70,8 @@ type SourceStatus struct {
 	Tools     int      `json:"tools"`
 	Prompts   int      `json:"prompts"`
 	Resources int      `json:"resources"`
+	// Held names the tools that await [Node.Approve]. Tools does not count them.
+	Held []string `json:"held,omitempty"`
 	// OldVersions counts the versions that were replaced or removed, and are finishing their calls.
 	// InFlight includes those calls.
 	OldVersions int `json:"oldVersions,omitempty"`
@@ -107,6 +109,7 @@ func (n *Node) Status() Status {
 			Prompts:   len(catalogue.Prompts),
 			Resources: len(catalogue.Resources) + len(catalogue.Templates),
 
+			Held:        source.Held,
 			OldVersions: source.OldVersions,
 		})
 	}

@@ -202,6 +202,9 @@ func (n *Node) deleteTenant(ctx context.Context, record tenantRecord) error {
 	if err := substore.Clear(ctx, n.local, record.ownPrefix()); err != nil {
 		return err
 	}
+	if err := n.results.EraseTenant(ctx, record.name); err != nil {
+		return err
+	}
 	marks, err := n.dueMarksOf(ctx, record.name)
 	if err != nil {
 		return err

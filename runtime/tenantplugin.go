@@ -13,6 +13,7 @@ import (
 
 	"github.com/meshlite/meshlite/runtime/internal/blobs"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/pins"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -314,7 +315,7 @@ func (l *loadedTenant) readPlugin(ctx context.Context, name string) (store.Entry
 	return entry, err
 }
 
-// Remove removes a plugin, with its module and its secrets. It loses its grants and its running
+// Remove removes a plugin, with its module, secrets and approvals. It loses its grants and its running
 // tasks at once, and finishes its other calls. Its state is kept, and so are its runs.
 func (t *Tenant) Remove(ctx context.Context, name string) error {
 	return t.do(ctx, func(n *Node) error {
@@ -330,6 +331,7 @@ func (t *Tenant) Remove(ctx context.Context, name string) error {
 			})
 			if err == nil {
 				l.releaseModule(ctx, holderOf(entry))
+				return pins.Forget(ctx, n.shared, name)
 			}
 			if tool.CodeOf(err) != tool.Conflict {
 				return err

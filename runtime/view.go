@@ -48,7 +48,7 @@ func (v *fullView) definitionsOf(caller *tool.Caller, listings []*dispatch.Listi
 	definitions := make([]json.RawMessage, 0, len(listings))
 	for _, listing := range listings {
 		if showsViews || !listing.HiddenFromModel() {
-			definitions = append(definitions, listing.JSON())
+			definitions = append(definitions, listing.ClientJSON())
 		}
 	}
 	if showsViews {

@@ -39,6 +39,8 @@ type Limits struct {
 	TaskTimeout time.Duration `json:"taskTimeout,omitempty"`
 	// Retention is how long a finished task, or the result of a keyed call, is kept: 24 hours.
 	Retention time.Duration `json:"retention,omitempty"`
+	// KeptResults bounds the stored wholes of results that were cut, of which one caller may have a quarter: 256 MiB.
+	KeptResults Size `json:"keptResults,omitempty"`
 	// Tasks bounds the unfinished tasks on the node: 10,000.
 	Tasks int `json:"tasks,omitempty"`
 	// WaitingTasks bounds the runs of one plugin that wait in the store, and separately the tasks
@@ -94,6 +96,7 @@ func (l Limits) WithDefaults() Limits {
 		PluginCallTimeout:  cmp.Or(l.PluginCallTimeout, 30*time.Second),
 		TaskTimeout:        cmp.Or(l.TaskTimeout, 24*time.Hour),
 		Retention:          cmp.Or(l.Retention, 24*time.Hour),
+		KeptResults:        cmp.Or(l.KeptResults, 256*MiB),
 		Tasks:              cmp.Or(l.Tasks, 10_000),
 		WaitingTasks:       cmp.Or(l.WaitingTasks, 1_000_000),
 		RunSteps:           cmp.Or(l.RunSteps, 10_000),

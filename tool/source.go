@@ -94,6 +94,17 @@ type Settings struct {
 	// ExcludeTools has patterns of tools that nobody can list, find or call, even if IncludeTools names them.
 	ExcludeTools []string `json:"excludeTools,omitempty" config:"strict"`
 
+	// Overrides change how tools are offered, by the source's own name for each.
+	Overrides map[string]Override `json:"overrides,omitempty" config:"strict"`
+
+	// MaxResult is the size to which a client's larger result of a tool is cut. The result then links
+	// to the whole. Zero means that none is cut, and otherwise it is at least 512 bytes.
+	MaxResult Size `json:"maxResult,omitempty"`
+
+	// Pin approves the first definitions of tools that the source offers, and holds back a tool that
+	// then changes or is new, until it is approved too.
+	Pin bool `json:"pin,omitempty" config:"strict"`
+
 	// Retry has patterns of the names of tools that are safe to run twice.
 	Retry []string `json:"retry,omitempty"`
 
@@ -113,6 +124,18 @@ type Settings struct {
 
 	// Disabled keeps the source from being started or listed.
 	Disabled bool `json:"disabled,omitempty"`
+}
+
+// An Override changes how one tool is offered. An empty field leaves that part as it is.
+type Override struct {
+	// Name replaces the tool's name everywhere: in its address, and so in rules and grants too.
+	Name string `json:"name,omitempty"`
+
+	// Description replaces the tool's description.
+	Description string `json:"description,omitempty"`
+
+	// Arguments is a JSON object. Its members leave the tool's schema, and replace what a caller sends.
+	Arguments json.RawMessage `json:"arguments,omitempty"`
 }
 
 // TaskMode says when a tool runs as a task.

@@ -55,6 +55,7 @@ what it needs for the moment.`,
 		newServeCommand(a),
 		newStatusCommand(a),
 		newRestartCommand(a),
+		newApproveCommand(a),
 		newUICommand(a),
 		newStoreCommand(a),
 	)

@@ -56,7 +56,7 @@ const ReachedKey = "node/reached"
 
 // expendablePrefixes start the keys that a node can do without: its history, what it makes or
 // finds out again, and invites. Losing any other could run a call twice, or let a caller in.
-var expendablePrefixes = []string{"era/", "invite/", "journal/", "secret/request-state", "session/", CataloguePrefix, ReachedKey}
+var expendablePrefixes = []string{"era/", "invite/", "journal/", "result/piece/", "secret/request-state", "session/", CataloguePrefix, ReachedKey}
 
 // IsExpendable reports whether a node drops the key's record if that is damaged, and goes on.
 func IsExpendable(key []byte) bool {

@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -79,6 +80,7 @@ func makeStores(t *testing.T) *recording {
 	r.addFinishedWork(t, hub)
 	r.addCredentials(t, hub, upstream)
 	r.addSession(t, hub)
+	addPinAndCutResult(t, hub)
 	r.addPeers(t, hub, address)
 	testkit.Must(t, hub.Close()) // writes the journal
 	r.addUnfinishedWork(t, upstream)
@@ -126,6 +128,13 @@ func (r *recording) addCredentials(t *testing.T, hub *runtime.Node, upstream *up
 	_, err = hub.Call(t.Context(), "api/clock__time", nil)
 	wantEqual(t, "a call that lacks a scope", tool.CodeOf(err), tool.Denied)
 	upstream.WithLock(func() { upstream.RequiredScope = "read" })
+}
+
+func addPinAndCutResult(t *testing.T, hub *runtime.Node) {
+	catalogue := tool.Catalogue{Tools: nodetest.Items("name", `{"name":"read"}`)}
+	source := nodetest.FixedSource{Catalogue: catalogue, Handler: nodetest.Says(strings.Repeat("a long text ", 100))}
+	testkit.Must(t, hub.AddSource(t.Context(), "files", source, tool.Settings{Pin: true, MaxResult: tool.KiB}))
+	nodetest.CallText(t, hub, "files/read", nil, runtime.As(tool.Local))
 }
 
 func (r *recording) addSession(t *testing.T, hub *runtime.Node) {

@@ -248,6 +248,9 @@ func (l *Listing) ownNameJSON() json.RawMessage {
 		meta = rawjson.Delete(meta, flatViewKeys...)
 		meta = rawjson.Set(meta, "ui", []byte(`{"visibility":["app"]}`))
 		named := rawjson.Set(l.item.JSON, "name", rawjson.Quote(l.item.Name))
+		if l.members[0].maxResult() > 0 {
+			named = rawjson.Delete(named, "outputSchema") // See ClientJSON.
+		}
 		l.ownNamed = rawjson.Set(named, "_meta", meta)
 	})
 	return l.ownNamed

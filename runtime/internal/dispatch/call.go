@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/runtime/internal/results"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -99,7 +100,10 @@ func (d *Dispatcher) resolveAndServe(active *activeCall, call *tool.Call) (resul
 	}
 	if active.query.taskMethod && !active.forTask && d.managesTasksFor(call) {
 		active.setTimeout(withinCallersTimeout(d.cfg.Limits.CallTimeout, call))
-		return d.cfg.Tasks.ServeTaskMethod(active, new(*call))
+		return d.serveTaskMethod(active, call)
+	}
+	if call.Method == tool.ReadResource && call.Route.Source == "" && results.IsURI(call.Name) {
+		return d.readKeptResult(active, call)
 	}
 
 	target, err := d.resolve(active, call)
@@ -119,7 +123,11 @@ func (d *Dispatcher) resolveAndServe(active *activeCall, call *tool.Call) (resul
 		active.setTimeout(target.first().timeout(call, &d.cfg.Limits))
 	}
 	needsConfirmation := verdict == access.Confirm
-	return d.serveRound(active, call, needsConfirmation)
+	result, err = d.serveRound(active, call, needsConfirmation)
+	if err == nil {
+		result = d.cutResult(active, call, result)
+	}
+	return result, err
 }
 
 func (d *Dispatcher) checkLimits(call *tool.Call) error {

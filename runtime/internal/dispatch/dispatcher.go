@@ -11,7 +11,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/runtime/internal/results"
 	"github.com/meshlite/meshlite/runtime/internal/tokens"
+	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -34,6 +36,10 @@ type Config struct {
 	// Tokens keeps callers within their budgets. It is needed only if a rule sets one. It also
 	// keeps rates by the hour or day, which without it are in memory.
 	Tokens *tokens.Ledger
+	// Store has the approvals of pinned sources, and Results the wholes of results that were cut.
+	// Each is needed only if a source's settings ask for it.
+	Store   store.Store
+	Results *results.Keeper
 	// Middleware wraps the delivery of authorized calls, the first outermost.
 	Middleware []tool.Middleware
 	// AwaitRemote waits briefly for the peers that a starting node dials to say what they offer.
@@ -54,6 +60,7 @@ type TaskManager interface {
 	// with an id of this node's that leads to it.
 	AdoptTask(ctx context.Context, call *tool.Call, handle tool.Result) (tool.Result, error)
 	// ServeTaskMethod serves tasks/get, tasks/update or tasks/cancel. The call's Name is a task's id.
+	// It sets the call's Route.Address to that of the task's tool.
 	ServeTaskMethod(ctx context.Context, call *tool.Call) (tool.Result, error)
 }
 

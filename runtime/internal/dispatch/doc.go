@@ -13,6 +13,8 @@
 //	attempt                deliver.go       copies the call for one source, and checks the result
 //	sourceSnapshot.serve   source.go        waits for the source, and calls its handler
 //
+// toolfilter.go and pin.go shape what a local source offers, and cut.go bounds a result's size.
+//
 // Sources are added with [Dispatcher.Add] (local.go) and [Dispatcher.SetRemote] (remote.go).
 // Calls find them in an immutable snapshot (snapshot.go), so a look-up takes no lock.
 //

@@ -38,6 +38,9 @@ type Listing struct {
 	renameOnce sync.Once
 	renamed    json.RawMessage
 
+	withoutSchemaOnce sync.Once
+	withoutSchema     json.RawMessage
+
 	ownNameOnce sync.Once
 	ownNamed    json.RawMessage
 }
@@ -99,7 +102,7 @@ func (d *Dispatcher) Find(caller *tool.Caller, kind tool.Kind, name string) *Lis
 func (d *Dispatcher) Digest(caller *tool.Caller, kind tool.Kind) uint64 {
 	hash := fnv.New64a()
 	for _, listing := range d.List(caller, kind) {
-		hash.Write(listing.JSON())
+		hash.Write(listing.ClientJSON())
 	}
 	return hash.Sum64()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/meshlite/meshlite/runtime/internal/pins"
 	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -59,6 +60,9 @@ func (d *Dispatcher) add(local LocalSource, takesFreeName bool) (*PendingSource,
 	if local.Settings.Concurrency > 0 {
 		state.slots = make(chan struct{}, local.Settings.Concurrency)
 	}
+	if local.Settings.Pin && !local.Settings.Disabled {
+		state.pin = pins.Follow(d.cfg.Store, local.Name, d.notifyChange)
+	}
 	var pending *PendingSource
 	d.update(func() {
 		if d.closed {
@@ -71,6 +75,7 @@ func (d *Dispatcher) add(local LocalSource, takesFreeName bool) (*PendingSource,
 				IdleTimeout:  local.IdleTimeout,
 				Remembered:   local.Remembered,
 				Memory:       local.Memory,
+				Observe:      d.catalogueObserverLocked(state, log),
 			}
 			state.supervisor = supervise.Start(local.Source, opts, log, d.notifyChange)
 		}
@@ -90,6 +95,7 @@ func (d *Dispatcher) add(local LocalSource, takesFreeName bool) (*PendingSource,
 		d.local[local.Name] = state
 	})
 	if pending == nil {
+		state.stop()
 		return nil, d.localError(tool.Errorf(tool.Unavailable, tool.NotRun, "the node is closed"), local.Name)
 	}
 	return pending, nil

@@ -124,7 +124,7 @@ func (d *Dispatcher) resolve(active *activeCall, call *tool.Call) (target, error
 		// The name might have appeared with more time, so it is not reported as unknown.
 		return target{}, tool.Interrupted(ctx, tool.NotRun)
 	}
-	return target{}, cmp.Or(d.absentNodeError(snap, call, q), d.disabledSourceError(snap, call, q), err)
+	return target{}, cmp.Or(d.absentNodeError(snap, call, q), d.disabledSourceError(snap, call, q), d.heldToolError(snap, call, q), err)
 }
 
 // disabledSourceError returns the error for a query that seems to name a disabled source, and that

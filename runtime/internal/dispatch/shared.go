@@ -163,13 +163,14 @@ func (s *scope) viewOf(snap *snapshot, source *sourceSnapshot) *sourceSnapshot {
 	}
 	// The host applies the other settings itself. With no ForwardHeaders, no header leaves the tenant.
 	view.Settings = tool.Settings{
-		Prefix:  source.Settings.Prefix,
-		Timeout: source.Settings.Timeout,
-		Retry:   source.Settings.Retry,
-		Tasks:   source.Settings.Tasks,
-		Pool:    snap.isPooled(source),
-		Tags:    source.Settings.Tags,
-		Version: source.Settings.Version,
+		Prefix:    source.Settings.Prefix,
+		Timeout:   source.Settings.Timeout,
+		MaxResult: source.Settings.MaxResult,
+		Retry:     source.Settings.Retry,
+		Tasks:     source.Settings.Tasks,
+		Pool:      snap.isPooled(source),
+		Tags:      source.Settings.Tags,
+		Version:   source.Settings.Version,
 	}
 	return view
 }

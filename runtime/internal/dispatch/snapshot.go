@@ -138,7 +138,6 @@ func (d *Dispatcher) refreshViewLocked(state *sourceState) *sourceSnapshot {
 	}
 	if state.supervisor != nil {
 		status := state.supervisor.Status()
-		view.Catalogue = state.filter.apply(&state.local, status.Catalogue)
 		view.published = status.Catalogue
 		view.Ready = status.State == supervise.Ready || status.State == supervise.Idle
 		view.Start = firstStartOf(status)
@@ -146,6 +145,7 @@ func (d *Dispatcher) refreshViewLocked(state *sourceState) *sourceSnapshot {
 		if state.onDemand() {
 			view.handler = state.leasingHandler(&d.cfg.Limits)
 		}
+		d.shapeViewLocked(view, status.Catalogue)
 	}
 	d.indexLocked(view, state.view)
 	state.view = view

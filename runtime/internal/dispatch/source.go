@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/internal/toolmarks"
+	"github.com/meshlite/meshlite/runtime/internal/pins"
 	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -31,6 +32,7 @@ type sourceState struct {
 	supervisor *supervise.Supervisor // nil if the source is disabled
 	slots      chan struct{}         // holds a value for each running call; nil if concurrency is not set
 	filter     toolFilter
+	pin        *pins.Pin       // nil unless the source is pinned and enabled
 	view       *sourceSnapshot // the latest; guarded by Dispatcher.mu
 
 	calls         atomic.Int64 // running or waiting, not counting subscriptions
@@ -64,6 +66,8 @@ type sourceSnapshot struct {
 	handler tool.Handler
 	// published is a local source's catalogue as its supervisor has it, before any tool is left out.
 	published *tool.Catalogue
+	// held has the tools of that catalogue which await approval.
+	held []tool.Item
 
 	// index is built at its first use, since a relay never looks into most of what it passes on.
 	index func() *catalogueIndex
@@ -169,6 +173,9 @@ func (e *AbandonedError) Error() string { return e.Failure.Error() }
 func (s *sourceState) stop() {
 	if s.supervisor != nil {
 		s.supervisor.Stop()
+	}
+	if s.pin != nil {
+		s.pin.Stop()
 	}
 }
 

@@ -99,7 +99,7 @@ func (s *sourceState) awaitFirstStart(ctx context.Context, limit time.Duration) 
 // as long as the call may take for a source that the query names, and briefly for others.
 func (d *Dispatcher) awaitLocalStart(ctx context.Context, snap *snapshot, call *tool.Call, q query) error {
 	source, name := snap.namedUnpublished(q)
-	if source != nil && q.kind == tool.Tools && !q.taskMethod && source.Catalogue != nil && leavesOut(&source.Settings, source.Source, name) {
+	if source != nil && q.kind == tool.Tools && !q.taskMethod && source.Catalogue != nil && leavesOut(&source.Settings, source.Source, ownName(&source.Settings, name)) {
 		return nil // no start would bring this tool
 	}
 	if source != nil && d.rules.Check(&call.Caller, tool.Address("", source.Source, name), source.remote) != access.Deny {

@@ -29,6 +29,8 @@ type Status struct {
 
 	Pool      bool
 	Catalogue *tool.Catalogue
+	// Held names the tools that await approval.
+	Held []string
 }
 
 // addNotes adds to the notes of a copy of the catalogue, which is shared.
@@ -58,6 +60,7 @@ func (d *Dispatcher) Sources() []Status {
 			InFlight:  int(source.calls.Load()),
 			Pool:      snap.isPooled(source),
 			Catalogue: source.index().forStatus(),
+			Held:      namesOf(source.held),
 		}
 		status.addNotes(snap.viewNotes(source)...)
 		if source.remote {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/auth"
+	"github.com/meshlite/meshlite/runtime/internal/results"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -268,6 +269,9 @@ func (req *inboundRequest) callLegacy(ctx context.Context) (json.RawMessage, err
 	result, err := req.view.CallAllRounds(ctx, &req.call)
 	if visitsRequired(err) != nil {
 		req.server.expectCompletion(req.session)
+	}
+	if req.Method == tool.CallTool && req.session.version() < wire.FirstWithLinks {
+		result.JSON = results.WithoutLink(result.JSON)
 	}
 	return result.JSON, err
 }

@@ -85,6 +85,8 @@ func localSource(offer dispatch.Offer) *announcedSource {
 	settings.Concurrency = 0
 	settings.IncludeTools = nil
 	settings.ExcludeTools = nil
+	settings.Overrides = nil // Its arguments may be secret.
+	settings.Pin = false
 	header, _ := json.Marshal(sourceHeader{ // always encodes
 		Settings:     settings,
 		Ready:        offer.Ready,

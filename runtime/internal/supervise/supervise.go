@@ -78,6 +78,9 @@ type Options struct {
 	Remembered *tool.Catalogue
 	// Memory, unless it is nil, is told what to remember for the node's next start.
 	Memory Memory
+	// Observe, unless it is nil, gets each catalogue before it is in use, and the one before it, which
+	// may be nil. The source waits for it.
+	Observe func(old, published *tool.Catalogue)
 }
 
 // A Memory keeps how a source's starts have gone. Its methods must not block.
@@ -302,9 +305,13 @@ func (s *Supervisor) runOnce(ctx context.Context) (err error) {
 
 	publish := func(catalogue *tool.Catalogue) {
 		startTimer.Stop()
+		catalogue = cmp.Or(catalogue, &tool.Catalogue{})
+		if s.opts.Observe != nil && ctx.Err() == nil {
+			s.opts.Observe(s.Status().Catalogue, catalogue)
+		}
 		s.update(func(status *Status) {
 			if ctx.Err() == nil {
-				s.publishLocked(status, cmp.Or(catalogue, &tool.Catalogue{}))
+				s.publishLocked(status, catalogue)
 			}
 		})
 	}

@@ -47,6 +47,7 @@ func (m *Manager) serve(ctx context.Context, call *tool.Call, strict bool) (tool
 	if err != nil {
 		return tool.Result{}, err
 	}
+	call.Route.Address = record.Address
 	switch {
 	case record.Adopted != nil && call.Method == tool.UpdateTask && strict:
 		err = m.checkAdoptedKeys(ctx, record, call)

@@ -16,6 +16,8 @@ import (
 const (
 	Modern       = "2026-07-28"
 	LatestLegacy = "2025-11-25"
+	// FirstWithLinks is the first in which a result may have a resource_link.
+	FirstWithLinks = "2025-06-18"
 )
 
 // Versions returns the supported protocol versions, newest first.

@@ -18,6 +18,7 @@ import (
 func operations() []handler {
 	return []handler{
 		describe, HandOver, Status, Restart, SignIn, Tools, AwaitTool, Explain, Call,
+		HeldTools, Approve,
 		Invite, Join, Peers, RemovePeer,
 		NeedsCredentials, CreateToken, Tokens, RevokeToken, Login, FinishLogin, Logout,
 		StartTask, findTasks, Task, WaitTask, FollowTask, AnswerTask, SignalTask, TaskSteps, CancelTask,

@@ -200,6 +200,24 @@ func Escape(text string) string {
 	return out.String()
 }
 
+// Visible is for text that a person must vet. It escapes each character that would not show, or would
+// reorder others, since a model reads those all the same. That includes tabs and line breaks.
+func Visible(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		isHidden := unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
+		switch {
+		case unicode.IsPrint(r) && !isHidden:
+			out.WriteRune(r)
+		case r > 0xffff:
+			fmt.Fprintf(&out, `\U%08x`, r)
+		default:
+			fmt.Fprintf(&out, `\u%04x`, r)
+		}
+	}
+	return out.String()
+}
+
 // OneLine escapes text, and turns each run of white space into one space.
 func OneLine(text string) string { return Escape(strings.Join(strings.Fields(text), " ")) }
 

@@ -1,0 +1,156 @@
+package dispatch
+
+// This file holds back the tools of a pinned source that are not as they were approved, and logs
+// the changes to any local source's tools. toolfilter.go leaves the held ones out of the catalogue.
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/runtime/internal/pins"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// maxNamesShown bounds the tools that one note or log entry names.
+const maxNamesShown = 10
+
+// A PinnedSource is a local source with a pin, and the tools that it holds back at one moment.
+type PinnedSource struct {
+	Name string
+	Pin  *pins.Pin
+	// Held has the tools as the source itself defines them.
+	Held []tool.Item
+}
+
+// Pinned returns the pinned local sources that are enabled, in the order of their adding.
+func (d *Dispatcher) Pinned() (pinned []PinnedSource) {
+	for _, source := range d.snapshot().local {
+		if source.pin != nil {
+			pinned = append(pinned, PinnedSource{Name: source.Source, Pin: source.pin, Held: source.held})
+		}
+	}
+	return pinned
+}
+
+// catalogueObserverLocked returns the function that sees each of a source's catalogues before any
+// caller does. The source must not have its name yet.
+func (d *Dispatcher) catalogueObserverLocked(state *sourceState, log *slog.Logger) func(old, published *tool.Catalogue) {
+	predecessor := state.local.Remembered
+	if old := d.local[state.local.Name]; old != nil && old.supervisor != nil {
+		predecessor = cmp.Or(old.supervisor.Status().Catalogue, predecessor)
+	}
+	return func(old, published *tool.Catalogue) {
+		// The program's own functions come one by one, and it knows when it changes them.
+		if before := cmp.Or(old, predecessor); before != nil && state.local.Kind != "go" {
+			logChanges(log, before.Tools, published.Tools)
+		}
+		if state.pin == nil {
+			return
+		}
+		tools := published.Tools[:min(len(published.Tools), d.cfg.Limits.SourceTools)]
+		state.pin.See(tools)
+		_, held := state.pin.Approvals().Split(withoutExcluded(tools, &state.local.Settings, state.local.Name))
+		if len(held) > 0 {
+			log.Warn("tools are held until they are approved", "tools", listNames(namesOf(held)))
+		}
+	}
+}
+
+func logChanges(log *slog.Logger, older, newer []tool.Item) {
+	change := pins.CompareLists(older, newer)
+	var attributes []any
+	add := func(key string, names []string) {
+		if len(names) > 0 {
+			attributes = append(attributes, key, listNames(names))
+		}
+	}
+	add("changed", change.Changed)
+	add("added", change.Added)
+	add("removed", change.Removed)
+	if len(attributes) > 0 {
+		log.Info("the definitions of tools have changed", attributes...)
+	}
+}
+
+func namesOf(tools []tool.Item) (names []string) {
+	for _, item := range tools {
+		names = append(names, item.Name)
+	}
+	return names
+}
+
+// listNames returns a bounded list of names, which a source chose.
+func listNames(names []string) string {
+	var shown []string
+	for _, name := range names[:min(len(names), maxNamesShown)] {
+		shown = append(shown, fmt.Sprintf("%.100q", name))
+	}
+	if excess := len(names) - maxNamesShown; excess > 0 {
+		shown = append(shown, fmt.Sprintf("and %d more", excess))
+	}
+	return strings.Join(shown, ", ")
+}
+
+// heldNotes returns what the operator is told of a source's held tools.
+func heldNotes(approvals *pins.Approvals, held []tool.Item) []string {
+	switch {
+	case len(held) == 0:
+		return nil
+	case approvals.Err != nil:
+		return []string{fmt.Sprintf("all its tools are held, since their approvals cannot be read or written: %v", approvals.Err)}
+	default:
+		return []string{"held until 'meshlite approve', as changed or new: " + listNames(namesOf(held))}
+	}
+}
+
+// checkStillApproved refuses a call whose tool has changed since it was looked up. A call can wait
+// for a source to start, which then offers something other than its remembered catalogue.
+func (s *sourceState) checkStillApproved(lookedUpIn *tool.Catalogue, name string) error {
+	published := s.supervisor.Status().Catalogue
+	if published == lookedUpIn {
+		return nil
+	}
+	i := slices.IndexFunc(published.Tools, func(item tool.Item) bool { return item.Name == name })
+	if i < 0 || !s.pin.Approvals().Allows(published.Tools[i]) {
+		return tool.Errorf(tool.NotFound, tool.NotRun, "the tool has changed or gone, and is held until it is approved")
+	}
+	return nil
+}
+
+// pinnedHandler returns next, which takes a source's own names, behind checkStillApproved.
+func (s *sourceState) pinnedHandler(published *tool.Catalogue, next tool.Handler) tool.Handler {
+	return func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+		if call.Method == tool.CallTool {
+			if err := s.checkStillApproved(published, call.Name); err != nil {
+				return tool.Result{}, err
+			}
+		}
+		return next(ctx, call)
+	}
+}
+
+// heldToolError returns the error for a query that names a held tool which its caller would be
+// allowed. Otherwise it returns nil.
+func (d *Dispatcher) heldToolError(snap *snapshot, call *tool.Call, q query) error {
+	if q.taskMethod || q.kind != tool.Tools {
+		return nil
+	}
+	for _, source := range snap.local {
+		if len(source.held) == 0 {
+			continue
+		}
+		name, named := source.namedBy(q, source.Source+"/", joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		isMeant := func(item tool.Item) bool { return cmp.Or(source.Settings.Overrides[item.Name].Name, item.Name) == name }
+		if named && slices.ContainsFunc(source.held, isMeant) && d.rules.Check(&call.Caller, tool.Address("", source.Source, name), source.remote) != access.Deny {
+			failure := q.notFound()
+			failure.Message += ": it has changed or is new, and is held until the node's operator approves it"
+			return failure
+		}
+	}
+	return nil
+}
