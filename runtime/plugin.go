@@ -179,6 +179,7 @@ func (n *Node) pluginSpec(name string, plugin Plugin, clients *serverClients) pl
 	spec.Tools = pluginTools{n.dispatch}
 	if n.tenant != nil {
 		spec.Tenant = n.tenant.name
+		spec.Group = n.tenant.group
 	}
 	if plugin.Allow.State {
 		spec.State = n.pluginState(name)

@@ -38,7 +38,7 @@ func (o TenantOptions) check() error {
 	if err := access.CheckPatterns(o.Share); err != nil {
 		return tool.Errorf(tool.Invalid, tool.NotRun, "%w", underKey("share", err))
 	}
-	return nil
+	return o.Limits.check()
 }
 
 // Tenant makes a tenant, or replaces the options of the one that has the name.
@@ -64,8 +64,8 @@ func (n *Node) Tenant(ctx context.Context, name string, options TenantOptions) (
 // putTenant writes only what differs, since a program may well describe all its tenants at each start.
 func (n *Node) putTenant(ctx context.Context, name string, options TenantOptions) error {
 	record, err := n.readTenant(ctx, name)
-	if err == nil && record.Erasing {
-		err = n.finishErasure(ctx, record)
+	if err == nil && record.version != 0 && !record.exists() {
+		err = n.freeTenantName(ctx, record)
 		record = tenantRecord{name: name}
 	}
 	if err != nil {
@@ -110,7 +110,7 @@ func (n *Node) Tenants(ctx context.Context) ([]*Tenant, error) {
 		}
 		var record tenantRecord
 		_ = decodeStored(entry, &record) // A damaged tenant is listed, and its methods say what is wrong.
-		if !record.Erasing {
+		if !record.Erasing && record.Importer == "" {
 			tenants = append(tenants, &Tenant{host: n, name: strings.TrimPrefix(entry.Key, tenantPrefix)})
 		}
 	}

@@ -51,7 +51,7 @@ func (t *Tenant) SetSchedule(ctx context.Context, name string, s Schedule) error
 	if err != nil {
 		return err
 	}
-	return t.do(ctx, func(n *Node) error { return n.tenant.configure(ctx, store.Batch{Put: []store.Put{put}}) })
+	return t.do(ctx, func(n *Node) error { return n.tenant.putSchedule(ctx, put) })
 }
 
 // RemoveSchedule removes a schedule, and leaves its tasks running.
@@ -203,6 +203,7 @@ func (l *loadedTenant) applyLocked(entry store.Entry) error {
 		}
 		l.options.Store(&options)
 		n.dispatch.SetShare(options.Share)
+		return l.applyLimits(options.Limits)
 	case entry.Key == tenantAccessKey:
 		var rules []Rule
 		if err := decodeStored(entry, &rules); err != nil {

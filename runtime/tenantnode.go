@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/runtime/internal/metering"
 	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/runtime/internal/substore"
 	"github.com/meshlite/meshlite/store"
@@ -29,12 +31,14 @@ type loadedTenant struct {
 	host *Node
 	name string
 
-	// ready is closed when the next four have been set.
+	// ready is closed when the next six have been set.
 	ready   chan struct{}
 	loadErr error
 	record  tenantRecord
 	keys    substore.Config
 	node    *Node
+	meter   *metering.Meter
+	group   *plugins.Group
 
 	// staying ends when the tenant is told to leave memory. stopping then has the time for draining.
 	staying  context.Context
@@ -82,6 +86,9 @@ func (l *loadedTenant) load() (err error) {
 	if err != nil {
 		return err
 	}
+	if l.record.Suspended {
+		return suspendedTenantError(l.name)
+	}
 	l.keys = host.tenantKeys(l.record)
 	n := &Node{
 		name:        host.name,
@@ -103,6 +110,7 @@ func (l *loadedTenant) load() (err error) {
 	steps := []func() error{
 		l.openState,
 		n.registerBackgroundStop,
+		l.startMeter,
 		n.startRecords,
 		n.startDispatch,
 		n.newScheduler,
@@ -136,7 +144,7 @@ func (n *Node) configForTenant() Config {
 		DataDir:        n.cfg.DataDir,
 		PublicURL:      n.front.gate.PublicURL(),
 		Journal:        journal,
-		JS: n.cfg.JS,
+		JS:             n.cfg.JS,
 		Limits:         n.cfg.Limits,
 		NameLimit:      n.cfg.NameLimit,
 		Expose:         *n.front.expose.Load(),

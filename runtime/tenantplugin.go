@@ -53,6 +53,10 @@ func (t *Tenant) Install(ctx context.Context, name string, plugin Plugin) error 
 		if err := cmp.Or(checkSource(name, plugin.Settings), l.checkPlugin(plugin)); err != nil {
 			return err
 		}
+		// This saves compiling a plugin that there is no room for. Its write is checked again.
+		if err := l.admitPlugin(ctx, &store.Batch{}, tenantPluginPrefix+name, tool.Size(len(plugin.Module))); err != nil {
+			return err
+		}
 		module := plugin.Module
 		plugin.Module = nil
 		plugin.SHA256 = blobs.Digest(module)
@@ -60,24 +64,36 @@ func (t *Tenant) Install(ctx context.Context, name string, plugin Plugin) error 
 	})
 }
 
-// checkPlugin refuses what would let a plugin reach beyond its tenant.
-func (l *loadedTenant) checkPlugin(p Plugin) error {
-	invalid := func(format string, args ...any) error { return tool.Errorf(tool.Invalid, tool.NotRun, format, args...) }
-	limits := &l.host.limits
-	maxMemory := max(limits.PluginMemory, l.options.Load().Limits.Memory)
+// checkConfined refuses what would let a plugin reach beyond its tenant.
+func checkConfined(p Plugin) error {
+	invalid := func(message string) error { return tool.Errorf(tool.Invalid, tool.NotRun, "%s", message) }
 	switch {
 	case p.Path != "":
 		return invalid("a tenant's plugin cannot have a path: give the module itself")
-	case len(p.Module) == 0:
-		return invalid("the module is empty")
-	case tool.Size(len(p.Module)) > limits.PluginModule:
-		return tool.Errorf(tool.TooLarge, tool.NotRun, "the module is larger than %s (limits.pluginModule)", limits.PluginModule)
 	case len(p.Allow.Paths) > 0:
 		return invalid("a tenant's plugin cannot be granted the host's folders (allow.paths)")
 	case p.Pool:
 		return invalid("a tenant's plugin cannot join a pool: it is on every replica already, and no peer hears of it")
 	case len(p.ForwardHeaders) > 0:
 		return invalid("a tenant's plugin cannot have forwardHeaders: the headers of a request may be the host's")
+	default:
+		return nil
+	}
+}
+
+// checkPlugin refuses a plugin that the tenant cannot have, as far as that shows without starting it.
+func (l *loadedTenant) checkPlugin(p Plugin) error {
+	invalid := func(format string, args ...any) error { return tool.Errorf(tool.Invalid, tool.NotRun, format, args...) }
+	limits := &l.host.limits
+	maxMemory := max(limits.PluginMemory, l.options.Load().Limits.Memory)
+	if err := checkConfined(p); err != nil {
+		return err
+	}
+	switch {
+	case len(p.Module) == 0:
+		return invalid("the module is empty")
+	case tool.Size(len(p.Module)) > limits.PluginModule:
+		return tool.Errorf(tool.TooLarge, tool.NotRun, "the module is larger than %s (limits.pluginModule)", limits.PluginModule)
 	case p.Memory > maxMemory:
 		return invalid("the plugin's memory is %s, and the tenant may have at most %s", p.Memory, maxMemory)
 	}
@@ -218,6 +234,9 @@ func (l *loadedTenant) replacePlugin(ctx context.Context, batch, hold store.Batc
 		return false, "", err
 	}
 	batch.If = append(slices.Clip(batch.If), store.Condition{Key: key, Version: old.Version})
+	if err := l.admitPlugin(ctx, &batch, key, record.Size); err != nil {
+		return false, "", err
+	}
 	whole := l.keys.Widen(batch)
 	whole.If = append(whole.If, hold.If...)
 	whole.Put = append(whole.Put, hold.Put...)

@@ -10,8 +10,7 @@ package runtime
 // A name has no slash, so no tenant's prefix starts another's. Under its prefix a tenant has a store
 // of its own, with the keys that a node has (state/, task/, token/, schedule/ and so on), and its
 // description under config/. Nothing there depends on its name or id, except for the holder in each
-// pluginRecord and the counts of its rules under usage/. So to copy a tenant, copy those keys but for the claims under lock/ and keyedlock/,
-// give each pluginRecord's module a new holder, and write a tenantDueKey for the present time.
+// pluginRecord and the counts of its rules under usage/. That is what lets an export be imported under any name.
 
 import (
 	"context"
@@ -44,19 +43,26 @@ const (
 	tenantErasedKey      = "config/erased"    // empty: it is written when some state has been erased
 )
 
-// A tenantRecord says that a tenant exists. It is written again only when the erasure begins, and
-// every write of the tenant's is conditional on its version. So none can follow the erasure.
+// tenantAdditionKey is in a tenant's own store. It is empty, and is written with each plugin or
+// schedule that a quota admits.
+const tenantAdditionKey = "addition"
+
+// A tenantRecord says that a tenant exists. Every write of the tenant's is conditional on its version,
+// so none can follow the start of an erasure or a suspension.
 type tenantRecord struct {
 	// ID is random, and tells the tenant from an earlier one of its name.
-	ID      string    `json:"id"`
-	Created time.Time `json:"created"`
-	Erasing bool      `json:"erasing,omitempty"`
+	ID        string    `json:"id"`
+	Created   time.Time `json:"created"`
+	Erasing   bool      `json:"erasing,omitempty"`
+	Suspended bool      `json:"suspended,omitempty"`
+	// Importer is the incarnation that is importing the tenant, which does not exist until that is done.
+	Importer string `json:"importer,omitempty"`
 
 	name    string
 	version uint64 // 0 if there is no such tenant
 }
 
-func (r *tenantRecord) exists() bool { return r.version != 0 && !r.Erasing }
+func (r *tenantRecord) exists() bool { return r.version != 0 && !r.Erasing && r.Importer == "" }
 
 // unchanged is the condition that the record is as it was read.
 func (r *tenantRecord) unchanged() store.Condition {
@@ -108,7 +114,7 @@ func (n *Node) tenantKeys(record tenantRecord) substore.Config {
 	return substore.Config{
 		Prefix: record.dataPrefix(),
 		Fence:  record.unchanged(),
-		Fenced: unknownTenantError(record.name),
+		Fenced: tool.Errorf(tool.NotFound, tool.NotRun, "the tenant %q has been erased or suspended", record.name),
 		Mark:   tenantBusyKey(n.incarnation, record.name),
 		Marks:  mayLeaveWork,
 	}

@@ -139,7 +139,14 @@ func (n *Node) settleTenant(ctx context.Context, incarnation, name string) error
 	case err != nil:
 	case record.Erasing:
 		due = time.Now()
-	case record.exists():
+	case record.Importer == n.incarnation:
+		return nil // The mark stays, in case this incarnation dies.
+	case record.Importer == incarnation:
+		if err := n.eraseImport(ctx, record); err != nil {
+			return err
+		}
+		return n.settleTenant(ctx, incarnation, name)
+	case record.exists() && !record.Suspended:
 		due, err = n.tenantNextDue(ctx, record)
 	}
 	if err != nil {
@@ -241,7 +248,7 @@ func (n *Node) wakeTenant(ctx context.Context, name string, mark store.Entry) er
 		return err
 	case record.Erasing:
 		return n.deleteTenantUnlessDone(ctx, record)
-	case record.exists():
+	case record.exists() && !record.Suspended:
 		l, err := n.useTenant(ctx, name)
 		if err != nil {
 			return fmt.Errorf("tenant %q: %w", name, err)

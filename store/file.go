@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -163,6 +164,37 @@ func (f *File) Scan(ctx context.Context, prefix, after string, limit int) ([]Ent
 		}
 		return entries, nil
 	})
+}
+
+// Visit calls visit with each entry whose key starts with prefix, in key order and as they were at
+// one moment, until it returns an error. Unlike Scan, it holds one entry at a time. If the file outgrows
+// its memory map meanwhile, its reads and writes wait, so visit must not use it or wait for a network.
+func (f *File) Visit(ctx context.Context, prefix string, visit func(Entry) error) error {
+	f.backups.Add(1)
+	defer f.backups.Add(-1)
+	var visitErr error
+	_, err := readDurable(ctx, f, func(data *bolt.Bucket) (none struct{}, err error) {
+		cursor := data.Cursor()
+		keyPrefix := []byte(prefix)
+		for key, record := cursor.Seek(keyPrefix); key != nil && bytes.HasPrefix(key, keyPrefix); key, record = cursor.Next() {
+			if f.hides(data, key, record) {
+				continue
+			}
+			entry, err := f.readValue(key, record)
+			if err != nil {
+				return none, err
+			}
+			visitErr = visit(entry)
+			if visitErr == nil && ctx.Err() != nil {
+				visitErr = tool.Interrupted(ctx, tool.NotRun)
+			}
+			if visitErr != nil {
+				break
+			}
+		}
+		return none, nil
+	})
+	return cmp.Or(err, visitErr)
 }
 
 // hides reports whether a record counts as absent.

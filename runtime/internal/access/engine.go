@@ -36,8 +36,9 @@ type policy struct {
 	rules  []compiledRule
 	grants map[tool.Identity]patterns
 	groups groupsByIdentity
-	export patterns // the local addresses that every peer may use
-	relay  bool     // peers may use other peers' addresses
+	quota  *compiledQuota // nil unless the engine is a tenant's
+	export patterns       // the local addresses that every peer may use
+	relay  bool           // peers may use other peers' addresses
 }
 
 // New returns an engine with no rules, which calls onChange after each change.

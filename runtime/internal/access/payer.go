@@ -62,10 +62,10 @@ func (p *policy) payers(rule *compiledRule, caller *tool.Caller) (payers [2]tool
 	return payers
 }
 
-// CountCall counts one call against each rate that applies to caller, and against the further
-// allowances. If any of them refuses the call, it counts against none, and the error says how long
+// CountCall counts one call against each rate that applies to caller, and against the engine's
+// quota. If any of them refuses the call, it counts against none, and the error says how long
 // to wait. ctx bounds the wait for the store, which only a rate by the hour or day can need.
-func (e *Engine) CountCall(ctx context.Context, caller *tool.Caller, now time.Time, further ...Allowance) error {
+func (e *Engine) CountCall(ctx context.Context, caller *tool.Caller, now time.Time) error {
 	p := e.policy.Load()
 	allowances := make([]Allowance, 0, 4) // a small constant capacity stays on the stack
 	for i := range p.rules {
@@ -79,11 +79,18 @@ func (e *Engine) CountCall(ctx context.Context, caller *tool.Caller, now time.Ti
 			}
 		}
 	}
-	allowances = append(allowances, further...)
-	if len(allowances) == 0 {
-		return nil
+	if p.quota != nil && p.quota.rate != nil {
+		allowances = append(allowances, Allowance{Rate: p.quota.rate, Payer: p.quota.Payer})
 	}
-	return e.limiter.take(ctx, allowances, now)
+	if len(allowances) > 0 {
+		if err := e.limiter.take(ctx, allowances, now); err != nil {
+			return err
+		}
+	}
+	if p.quota != nil {
+		p.quota.Admitted()
+	}
+	return nil
 }
 
 // A Budget is the limits on the tokens of one payer.
@@ -93,7 +100,7 @@ type Budget struct {
 }
 
 // TokenBudgets returns the budgets that a call by caller counts against. They are in the order of
-// their payers, so that two calls never each hold one and wait for the other.
+// their payers, with the quota last, so that two calls never each hold one and wait for the other.
 func (e *Engine) TokenBudgets(caller *tool.Caller) []Budget {
 	p := e.policy.Load()
 	var budgets []Budget
@@ -114,6 +121,9 @@ func (e *Engine) TokenBudgets(caller *tool.Caller) []Budget {
 			}
 			budgets[at].Limits = append(budgets[at].Limits, *rule.tokens)
 		}
+	}
+	if p.quota != nil && p.quota.tokens != nil {
+		budgets = append(budgets, Budget{Payer: p.quota.Payer, Limits: []tokens.Limit{*p.quota.tokens}})
 	}
 	return budgets
 }

@@ -121,7 +121,10 @@ func (a *activation) run(claim *tasks.Claim) {
 		if pause.setback == nil || a.log.size() > logged {
 			setbacks = 0
 		}
-		if pause.setback != nil {
+		if wait := quotaWait(pause.setback); wait > 0 {
+			pause.until = time.Now().Add(wait)
+			setbacks = maxTries // It is suspended at once, and that is no fault to log.
+		} else if pause.setback != nil {
 			pause.until = time.Now().Add(retryBackoff.Delay(setbacks))
 			setbacks++
 			if setbacks >= maxTries {
@@ -134,6 +137,15 @@ func (a *activation) run(claim *tasks.Claim) {
 			return
 		}
 	}
+}
+
+// quotaWait returns how long to wait after a setback that is a spent quota, or else zero. It is at
+// most a minute, since the quota may be raised.
+func quotaWait(setback error) time.Duration {
+	if failure, ok := errors.AsType[*tool.Error](setback); ok && failure.Code == tool.Overloaded {
+		return min(failure.RetryAfter, time.Minute)
+	}
+	return 0
 }
 
 // A pause is why a run has no execution, and what it waits for.

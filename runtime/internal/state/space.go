@@ -13,16 +13,14 @@
 //
 // Start at [Space.Begin] and [Tx.Commit]. The queue is in queue.go, and what writes it to the
 // store in writer.go. Keyed spaces come and go in keyed.go, and group.go merges their writes.
-// usage.go keeps all of a plugin's spaces within its quota.
+// usage.go keeps all of a plugin's spaces within its quota, and total.go all plugins within theirs.
 package state
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
-	"slices"
 	"sync"
 	"time"
 
@@ -42,6 +40,7 @@ type Spaces struct {
 	store  store.Store
 	shared store.Shared // store, or nil if that is the node's own
 	quota  tool.Size
+	total  total
 	held   heldLocks
 
 	ctx  context.Context // ends at Close
@@ -66,12 +65,9 @@ func (ss *Spaces) Space(plugin string) *Space { return ss.plugin(plugin).one }
 // ctx ends, and gives up the distributed locks. It leaves the store open.
 func (ss *Spaces) Close(ctx context.Context) error {
 	ss.stop(tool.Errorf(tool.Unavailable, tool.NotRun, "the node has closed its plugin state"))
-	ss.mu.Lock()
-	plugins := slices.Collect(maps.Values(ss.byName))
-	ss.mu.Unlock()
 	var closing errgroup.Group
 	closing.SetLimit(maxClosing)
-	for _, p := range plugins {
+	for _, p := range ss.plugins() {
 		for _, s := range p.retainAll() {
 			closing.Go(func() error {
 				defer s.release()
@@ -109,11 +105,12 @@ func (ss *Spaces) plugin(name string) *plugin {
 	p := &plugin{spaces: ss, name: url.PathEscape(name), keyed: map[string]*Space{}}
 	p.one = newSpace(p, "")
 	p.usage = &usage{
+		spaces:      ss,
 		store:       ss.store,
 		shared:      ss.shared != nil,
 		quota:       ss.quota,
-		oneSpaceKey: "state/" + p.name,
-		shardPrefix: "keyedsize/" + p.name + "/",
+		oneSpaceKey: oneSpacePrefix + p.name,
+		shardPrefix: sizePrefix + p.name + "/",
 		reading:     make(chan struct{}, 1),
 	}
 	p.writer = &groupWriter{store: ss.store, usage: p.usage, limit: ss.batchLimit()}

@@ -18,6 +18,10 @@ const (
 	// oneSpaceRecord is the index of the size of the plugin's one space, after the shards.
 	oneSpaceRecord = sizeShards
 
+	// These are followed by a plugin's name, in the keys of its one space's size and of its shards.
+	oneSpacePrefix = "state/"
+	sizePrefix     = "keyedsize/"
+
 	// usageMaxAge is how long a replica goes by the sizes that it last read.
 	usageMaxAge = time.Second
 )
@@ -25,6 +29,7 @@ const (
 // A usage is the size of all of one plugin's spaces, which its quota bounds. It is exact on a
 // node's own file. On a shared store it lacks what other replicas have written since the last read.
 type usage struct {
+	spaces *Spaces
 	store  store.Store
 	shared bool
 	quota  tool.Size
@@ -72,26 +77,52 @@ func (u *usage) reserve(ctx context.Context, c *commit, growth int64) error {
 	if u.shared {
 		notBefore = began.Add(-usageMaxAge)
 	}
-	if err := u.refresh(ctx, notBefore); err != nil {
-		return err
-	}
-	refusal := u.tryReserve(c, growth)
-	if refusal == nil || !u.shared {
+	refusal := u.refreshAndReserve(ctx, notBefore, c, growth)
+	if tool.CodeOf(refusal) != tool.TooLarge || !u.shared {
 		return refusal
 	}
-	// Another replica may have made room since.
-	if err := u.refresh(ctx, began); err != nil {
-		return err
-	}
-	return u.tryReserve(c, growth)
+	return u.refreshAndReserve(ctx, began, c, growth) // Another replica may have made room since.
 }
 
-func (u *usage) tryReserve(c *commit, growth int64) error {
+func (u *usage) refreshAndReserve(ctx context.Context, notBefore time.Time, c *commit, growth int64) error {
+	total := &u.spaces.total
+	totalQuota := tool.Size(total.quota.Load())
+	if totalQuota == 0 {
+		if err := u.refresh(ctx, notBefore); err != nil {
+			return err
+		}
+		return u.tryReserve(c, growth, 0, 0)
+	}
+	if err := u.spaces.refreshAll(ctx, notBefore); err != nil {
+		return err
+	}
+	total.reserving.Lock()
+	defer total.reserving.Unlock()
+	return u.tryReserve(c, growth, u.spaces.sizeExcept(u), totalQuota)
+}
+
+// size returns what the plugin has written and reserved.
+func (u *usage) size() int64 {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	size := u.pending - c.reserved + c.growth + growth
+	return u.sizeLocked()
+}
+
+func (u *usage) sizeLocked() int64 {
+	size := u.pending
 	for _, record := range u.records {
 		size += record.size
+	}
+	return size
+}
+
+// tryReserve also keeps the plugin's size and that of the others within totalQuota, unless that is zero.
+func (u *usage) tryReserve(c *commit, growth, others int64, totalQuota tool.Size) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	size := u.sizeLocked() - c.reserved + c.growth + growth
+	if all := tool.Size(others + size); totalQuota > 0 && all > totalQuota {
+		return tool.Errorf(tool.TooLarge, tool.Unknown, "the state of the tenant's plugins would grow to %v, over its quota of %v", all, totalQuota)
 	}
 	if tool.Size(size) > u.quota {
 		return tool.Errorf(tool.TooLarge, tool.Unknown, "the plugin's state would grow to %v, over its quota of %v (limits.pluginState)", tool.Size(size), u.quota)

@@ -18,6 +18,7 @@
 //	keyed.go      serves calls with an idempotency key
 //	run.go        makes and ends runs
 //	suspend.go    keeps waiting tasks in the store alone, and resumes them when they are due
+//	quota.go      bounds a tenant's unfinished tasks
 //	notice.go     tells a task's worker, on any replica, that the record has changed
 //	upkeep.go     runs the background loop, and removes what has expired
 //	takeover.go   continues the tasks of an incarnation that has ended
@@ -69,6 +70,7 @@ type Manager struct {
 	lockedKeys map[string]chan struct{} // by the id of a key's record; closed on unlocking
 	orphans    map[string]orphanedKey   // by nonce
 
+	quota     quota
 	suspended map[string]*suspendedCount // by queue
 	// ownTasks is nil unless the node is transient. It then has the only tasks that may be resumed.
 	ownTasks map[string]bool
@@ -93,6 +95,7 @@ func New(cfg Config) *Manager {
 		orphans:     map[string]orphanedKey{},
 		followers:   map[string][]*follower{},
 		suspended:   map[string]*suspendedCount{},
+		quota:       quota{counting: make(chan struct{}, 1)},
 		orphanAdded: make(chan struct{}, 1),
 		lookAgain:   make(chan struct{}, 1),
 		draining:    make(chan struct{}),

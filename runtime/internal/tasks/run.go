@@ -82,6 +82,13 @@ func (m *Manager) CreateRun(ctx context.Context, id string, call *tool.Call, cla
 	if err := m.checkRoomToSuspend(ctx, plugin); err != nil {
 		return tool.Result{}, nil, err
 	}
+	if workerOf(call) == nil { // A worker's task has been admitted already.
+		saved, err := m.admitTask(ctx)
+		if err != nil {
+			return tool.Result{}, nil, err
+		}
+		defer saved()
+	}
 	m.noteOwnTask(id)
 	makeRun := func(record *Record, batch *store.Batch) {
 		record.Durable = true

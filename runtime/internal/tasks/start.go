@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/durable"
@@ -71,6 +72,12 @@ func (m *Manager) startTask(ctx context.Context, call *tool.Call, target dispatc
 
 // createTask is startTask for a record that is not in the store yet.
 func (m *Manager) createTask(ctx context.Context, call *tool.Call, mode tool.TaskMode, record *Record, at time.Time) (tool.Result, error) {
+	saved, err := m.admitTask(ctx)
+	if err != nil {
+		return tool.Result{}, err
+	}
+	saved = sync.OnceFunc(saved)
+	defer saved()
 	request := newStoredRequest(call, record.Parent)
 	batch := store.Batch{Put: []store.Put{request.put(record.ID)}}
 	if delay := time.Until(at); delay > 0 {
@@ -95,6 +102,7 @@ func (m *Manager) createTask(ctx context.Context, call *tool.Call, mode tool.Tas
 		w.release()
 		return tool.Result{}, err
 	}
+	saved()
 
 	work := request.toCall(call.Caller)
 	work.Caller.Capabilities = record.Caller.Capabilities

@@ -298,6 +298,17 @@ func (h *Hold) SettleByDeadline(ctx context.Context, used int64, failed func(err
 	}
 }
 
+// Spent returns an identity's tokens in the current window of a period, with the estimates of its
+// calls that are under way.
+func (l *Ledger) Spent(ctx context.Context, identity tool.Identity, period time.Duration) (int64, error) {
+	entry, err := l.store.Get(ctx, recordKey(identity))
+	if err != nil {
+		return 0, err
+	}
+	r, err := decodeRecord(entry, l.now())
+	return r[period].Spent, err
+}
+
 func recordKey(identity tool.Identity) string { return prefix + url.PathEscape(string(identity)) }
 
 // update stores a record if change, which may be called again, returns true.
