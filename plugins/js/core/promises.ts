@@ -56,5 +56,8 @@ export function forgetPromises(): void {
 /** Returns where the newest promises that have not settled were made, or "" if that is not known. */
 export function unsettledPlaces(): string {
   const places = [...unsettled].reverse().map((site) => native.locate(site.stack ?? ""));
-  return [...new Set(places)].filter((place) => place !== "").slice(0, maxShown).join("\nor\n");
+  return [...new Set(places)]
+    .filter((place) => place !== "")
+    .slice(0, maxShown)
+    .join("\nor\n");
 }
