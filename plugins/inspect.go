@@ -86,6 +86,10 @@ func (i *Inspection) readManifest(ctx context.Context, plugin *Plugin, mod *modu
 		moduleName, name, _ := function.Import()
 		i.Needs.addImplied(code.abi.impliedNeeds(moduleName, name))
 	}
+	// The kit declares what its own functions imply.
+	if code.js != nil && code.js.bundle.UsesFetch() {
+		i.Needs.addImplied(hostCalls["http"].implies)
+	}
 	return nil
 }
 

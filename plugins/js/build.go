@@ -4,6 +4,7 @@ import (
 	"context"
 	"embed"
 	"fmt"
+	"io/fs"
 	"path"
 	"path/filepath"
 	"strings"
@@ -26,12 +27,18 @@ const (
 	// ownNamespace is esbuild's name for ownSources, with which it starts their names in a source map.
 	ownNamespace = "meshlite"
 	kitImport    = "meshlite"
-	kitFile      = "kit/index.ts"
 	preludeFile  = "core/prelude.ts"
 
 	// maxBuildErrors are shown of a build that fails.
 	maxBuildErrors = 10
 )
+
+// kitFiles has the file of ours that each of the kit's names stands for.
+var kitFiles = map[string]string{kitImport: "kit/index.ts", kitImport + "/testing": "testing/index.ts"}
+
+// Kit returns the TypeScript that meshlite adds to a bundle, for editors and type checkers. The
+// import "meshlite" is kit/index.ts, and "meshlite/testing" is testing/index.ts.
+func Kit() fs.FS { return ownSources }
 
 // A build is one run of esbuild.
 type build struct {
@@ -129,11 +136,11 @@ func (b *build) options() api.BuildOptions {
 
 // serveOwnSources resolves the kit's name, and the imports among our own files.
 func (b *build) serveOwnSources(hooks api.PluginBuild) {
-	hooks.OnResolve(api.OnResolveOptions{Filter: "^" + kitImport + "$"}, func(api.OnResolveArgs) (api.OnResolveResult, error) {
+	hooks.OnResolve(api.OnResolveOptions{Filter: "^" + kitImport + "(/testing)?$"}, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.usesKit = true
-		return ownSource(kitFile), nil
+		return ownSource(kitFiles[args.Path]), nil
 	})
 	hooks.OnResolve(api.OnResolveOptions{Filter: "^" + quickjs.OwnSourcePrefix}, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
 		return ownSource(strings.TrimPrefix(args.Path, quickjs.OwnSourcePrefix)), nil

@@ -148,6 +148,8 @@ func (n *nodeBuild) configure(options *api.BuildOptions, chosen flavour) {
 		options.Inject = append(options.Inject, globalPrefix+name)
 	}
 	options.Define = map[string]string{
+		// This tells the global from others of its name, for [quickjs.Bundle.UsesFetch].
+		"fetch":              "globalThis.fetch",
 		"global":             "globalThis",
 		"import.meta":        metaName,
 		"__dirname":          metaName + ".dirname",

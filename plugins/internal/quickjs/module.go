@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/meshlite/meshlite/internal/rawjson"
@@ -32,6 +33,11 @@ type Bundle struct {
 	Code      string          `json:"code"`
 	SourceMap json.RawMessage `json:"sourceMap,omitempty"`
 }
+
+var globalFetch = regexp.MustCompile(`\b(globalThis|global|self)\??\.fetch\b`)
+
+// UsesFetch reports whether the code refers to the global fetch, which the bundler always spells out.
+func (b *Bundle) UsesFetch() bool { return globalFetch.MatchString(b.Code) }
 
 // Pack returns the module that is an engine with a bundle as its last section.
 func Pack(engine []byte, bundle Bundle) ([]byte, error) {
