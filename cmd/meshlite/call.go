@@ -26,6 +26,7 @@ import (
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/terminal"
 	"github.com/meshlite/meshlite/internal/configfile"
 	"github.com/meshlite/meshlite/internal/toolmarks"
+	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -292,7 +293,7 @@ type pluginFlags struct {
 
 func (f *pluginFlags) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.path, "plugin", "", "call a tool of the plugin at this `path`: a module, a Go package or oci://…")
+	flags.StringVar(&f.path, "plugin", "", "call a tool of the plugin at this `path`: a module, Go or TypeScript sources, or oci://…")
 	flags.BoolVar(&f.allow.State, "allow-state", false, "grant the plugin state, which lasts only if --data-dir is given")
 	flags.StringSliceVar(&f.allow.Hosts, "allow-host", nil, "grant it HTTP to this `host` (repeatable)")
 	flags.StringArrayVar(&f.folders, "allow-path", nil, "grant it a folder, as `/guest=ro:./host` or rw: (repeatable)")
@@ -320,7 +321,10 @@ func (f *pluginFlags) name() string {
 		location = filepath.ToSlash(absolute)
 	}
 	location = strings.TrimSuffix(location, "/"+project.ModuleName)
-	name := strings.TrimSuffix(path.Base(location), ".wasm")
+	name := path.Base(location)
+	if extension := path.Ext(name); extension == ".wasm" || js.IsSource(f.path) {
+		name = strings.TrimSuffix(name, extension)
+	}
 	if i := strings.IndexAny(name, ":@"); i >= 0 { // a reference's tag or digest
 		name = name[:i]
 	}
@@ -373,6 +377,7 @@ func (c *callCommand) withPlugin(ctx context.Context, use func(*admin.Client) er
 		return err
 	}
 	cfg := runtime.Config{DataDir: c.config.DataDir, Plugins: map[string]runtime.Plugin{}}
+	cfg.JS.Engine = c.enginePath()
 	if len(plugin.Allow.Tools) > 0 || plugin.Model != "" {
 		file, err := c.config.Read()
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/project"
 	"github.com/meshlite/meshlite/internal/toolmarks"
 	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/plugins/oci"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
@@ -26,10 +28,11 @@ import (
 func newPluginCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "plugin",
-		Short:   "Create, build, inspect and publish plugins, and look after their state",
+		Short:   "Create, build, test, inspect and publish plugins, and look after their state",
 		Example: "meshlite plugin new greeter\nmeshlite plugin build greeter\nmeshlite call --plugin greeter/plugin.wasm hello name=Ada",
 	}
-	cmd.AddCommand(newPluginNewCommand(a), newPluginBuildCommand(a), newPluginInspectCommand(a), newPluginPushCommand(a), newPluginStateCommand(a))
+	cmd.AddCommand(newPluginNewCommand(a), newPluginBuildCommand(a), newPluginTestCommand(a),
+		newPluginInspectCommand(a), newPluginPushCommand(a), newPluginStateCommand(a))
 	return cmd
 }
 
@@ -50,14 +53,18 @@ builds with no network.`,
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE:              runE(c.run),
 	}
-	cmd.Flags().StringVar(&c.language, "lang", string(project.Go), "the `language`: go, rust or c")
-	_ = cmd.RegisterFlagCompletionFunc("lang", cobra.FixedCompletions([]string{"go", "rust", "c"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.Flags().StringVar(&c.language, "lang", string(project.Go), "the `language`: go, ts, rust or c")
+	_ = cmd.RegisterFlagCompletionFunc("lang", cobra.FixedCompletions([]string{"go", "ts", "rust", "c"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
 func (c *pluginNewCommand) run(_ context.Context, args []string) error {
 	dir := args[0]
-	err := project.New(dir, project.Language(strings.ToLower(c.language)))
+	language := project.Language(strings.ToLower(c.language))
+	if language == "typescript" {
+		language = project.TypeScript
+	}
+	err := project.New(dir, language)
 	if errors.Is(err, project.ErrLanguage) {
 		return usagef("--lang: %w", err)
 	}
@@ -72,20 +79,20 @@ type pluginBuildCommand struct{ *app }
 
 func newPluginBuildCommand(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:   "build [DIR]",
+		Use:   "build [DIR | FILE]",
 		Short: "Compile a project to DIR/" + project.ModuleName,
-		Long: `Compile the Go, Rust or C project in a folder, by default this one, and print the path of
-its module. A failed build leaves the last module as it was.`,
+		Long: `Compile the Go, TypeScript, Rust or C project in a folder, by default this one, and print the
+path of its module. That of a lone .ts or .js file goes beside the file. A failed build leaves the
+last module as it was.`,
 		Example:           "meshlite plugin build greeter",
 		Args:              argsBetween(0, 1),
-		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE:              runE(pluginBuildCommand{a}.run),
 	}
 }
 
 func (c pluginBuildCommand) run(ctx context.Context, args []string) error {
-	dir := filepath.Clean(optionalArg(args)) // "." for none
-	module, err := project.Build(ctx, dir, c.err)
+	source := filepath.Clean(optionalArg(args)) // "." for none
+	module, err := project.Build(ctx, source, js.NewBundler(c.enginePath()), c.err)
 	if err != nil {
 		return err
 	}
@@ -104,7 +111,7 @@ func newPluginInspectCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inspect PATH",
 		Short: "List a module's tools, and the grants that it needs",
-		Long: `List the tools of a module, a Go package or an oci:// reference, and the grants that it
+		Long: `List the tools of a module, an oci:// reference, or Go or TypeScript sources, and the grants that it
 declares or that its imports imply. It runs in the sandbox, with no grants.`,
 		Example: "meshlite plugin inspect greeter/plugin.wasm\nmeshlite plugin inspect oci://registry.example.com/team/greeter:1.0 --json",
 		Args:    argsBetween(1, 1),
@@ -120,7 +127,7 @@ func (c *pluginInspectCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	inspection, err := inspectPlugin(ctx, runtime.Plugin{Path: args[0], Config: values})
+	inspection, err := c.inspect(ctx, runtime.Plugin{Path: args[0], Config: values})
 	if err != nil {
 		return err
 	}
@@ -131,11 +138,21 @@ func (c *pluginInspectCommand) run(ctx context.Context, args []string) error {
 	return nil
 }
 
-// inspectPlugin uses a node in a temporary folder, so that it needs no configuration and leaves nothing.
-func inspectPlugin(ctx context.Context, plugin runtime.Plugin) (*plugins.Inspection, error) {
-	cfg := runtime.Config{Transient: true}
+// enginePath returns the configuration's js.engine, for the commands that need no configuration.
+func (a *app) enginePath() string {
+	file, _ := a.config.Read() // Without it the same engine is looked for elsewhere.
+	return file.JS.Engine
+}
+
+// newBareNode starts a node in a temporary folder, so that it needs no configuration and leaves nothing.
+func (a *app) newBareNode(logger *slog.Logger) (*runtime.Node, error) {
+	cfg := runtime.Config{Transient: true, Logger: logger, JS: runtime.JS{Engine: a.enginePath()}}
 	config.AddHooks(&cfg)
-	node, err := runtime.New(cfg)
+	return runtime.New(cfg)
+}
+
+func (c *pluginInspectCommand) inspect(ctx context.Context, plugin runtime.Plugin) (*plugins.Inspection, error) {
+	node, err := c.newBareNode(nil)
 	if err != nil {
 		return nil, err
 	}

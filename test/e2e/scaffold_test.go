@@ -100,7 +100,7 @@ func TestPluginCommandsNameTheCause(t *testing.T) {
 		args, want string
 		code       int
 	}{
-		{"new x --lang zig", "the languages are go, rust and c", 2},
+		{"new x --lang zig", "the languages are go, ts, rust and c", 2},
 		{"build", "has no .go file, Cargo.toml or .c file", 1},
 		{"build absent", "absent", 1},
 		{"inspect meshlite.json", "not WebAssembly", 1},

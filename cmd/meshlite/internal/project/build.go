@@ -13,16 +13,17 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/plugins/js"
 )
 
 // ModuleName is the file in a project that [Build] writes.
 const ModuleName = "plugin.wasm"
 
-// Build compiles the project in dir, and returns the path of its module. The compiler's
-// messages go to diagnostics. The module is replaced in one step and only on success, so
-// a node that watches it never reads half of one.
-func Build(ctx context.Context, dir string, diagnostics io.Writer) (string, error) {
-	language, err := languageOf(dir)
+// Build compiles a project's folder or a lone TypeScript file, and returns the path of its module.
+// The compiler's messages go to diagnostics. The module is replaced in one step and only on
+// success, so a node that watches it never reads half of one.
+func Build(ctx context.Context, source string, bundler plugins.Bundler, diagnostics io.Writer) (string, error) {
+	language, dir, err := identify(source)
 	if err != nil {
 		return "", err
 	}
@@ -43,12 +44,23 @@ func Build(ctx context.Context, dir string, diagnostics io.Writer) (string, erro
 		err = b.compileRust(ctx)
 	case C:
 		err = b.compileC(ctx)
+	case TypeScript:
+		err = b.bundle(ctx, bundler, source)
 	}
 	if err != nil {
 		return "", err
 	}
 	module := filepath.Join(dir, ModuleName)
 	return module, os.Rename(b.out, module)
+}
+
+// identify returns the language of a folder or a file, and the folder that its module belongs in.
+func identify(source string) (language Language, dir string, err error) {
+	if info, err := os.Stat(source); err == nil && !info.IsDir() && js.IsSource(source) {
+		return TypeScript, filepath.Dir(source), nil
+	}
+	language, err = languageOf(source)
+	return language, source, err
 }
 
 func languageOf(dir string) (Language, error) {
@@ -62,8 +74,11 @@ func languageOf(dir string) (Language, error) {
 		return Go, nil
 	case len(sourceFiles(dir, ".c")) > 0:
 		return C, nil
+	case js.IsSource(dir):
+		return TypeScript, nil
 	default:
-		return "", fmt.Errorf("%s has no .go file, Cargo.toml or .c file; start a project with \"meshlite plugin new\"", dir)
+		return "", fmt.Errorf("%s has no .go file, Cargo.toml or .c file, and no package.json or index.ts; "+
+			"start a project with \"meshlite plugin new\"", dir)
 	}
 }
 

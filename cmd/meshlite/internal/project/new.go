@@ -27,10 +27,12 @@ const (
 	Go   Language = "go"
 	Rust Language = "rust"
 	C    Language = "c"
+	// TypeScript stands for JavaScript too.
+	TypeScript Language = "ts"
 )
 
 // ErrLanguage is in the chain of the error for a language that has no kit.
-var ErrLanguage = errors.New("the languages are go, rust and c")
+var ErrLanguage = errors.New("the languages are go, ts, rust and c")
 
 // kitDir is the folder of a project that holds its copy of the kit.
 const kitDir = "kit"
@@ -76,6 +78,8 @@ func kit(language Language) (files, error) {
 		patterns = []string{"rust/Cargo.toml", "rust/src/*"}
 	case C:
 		patterns = []string{"c/*"}
+	case TypeScript:
+		return typeScriptKit()
 	default:
 		return nil, fmt.Errorf("there is no kit for %q: %w", language, ErrLanguage)
 	}
