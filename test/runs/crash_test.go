@@ -191,11 +191,11 @@ func TestVictim(t *testing.T) {
 
 // killAt runs a node that is killed at a point, and then another on the same store. It reports
 // false if the run had finished before that point came.
-func killAt(t *testing.T, point int64) (killed bool, unknown int) {
+func killAt(t *testing.T, agent runtime.Plugin, point int64) (killed bool, unknown int) {
 	w := newWorld(t)
 	var cfg runtime.Config
 	nodetest.SharePluginCache(t)(&cfg)
-	v := victim{Store: filepath.Join(t.TempDir(), "shared.db"), World: w.url, Plugin: agentPlugin(t).Path, Cache: cfg.DataDir, Point: point}
+	v := victim{Store: filepath.Join(t.TempDir(), "shared.db"), World: w.url, Plugin: agent.Path, Cache: cfg.DataDir, Point: point}
 	encoded, _ := json.Marshal(v)
 	process := exec.Command(os.Args[0], "-test.run", "^TestVictim$")
 	process.Env = append(os.Environ(), victimVariable+"="+string(encoded))
@@ -208,10 +208,13 @@ func killAt(t *testing.T, point int64) (killed bool, unknown int) {
 	for _, claims := range []string{"replica/", "lock/"} { // Their leases run out.
 		storekit.Apply(t, shared, store.Batch{Delete: slices.Collect(maps.Keys(storekit.Content(t, shared, claims)))})
 	}
-	h := newHost(t, onStore(shared), func(cfg *runtime.Config) { cfg.Plugins = nil })
+	restarted := runtime.Config{Name: "here"}
+	nodetest.SharePluginCache(t)(&restarted)
+	onStore(shared)(&restarted)
+	h := on(t, nodetest.New(t, restarted))
 	addEffects(t, h.Node, w.url)
 	underWay := stepsUnderWay(h)
-	testkit.Must(t, h.AddPlugin(t.Context(), "agent", agentPlugin(t)))
+	testkit.Must(t, h.AddPlugin(t.Context(), "agent", agent))
 	return err != nil, checkOutcome(h, w, drive(t, h.Node, w.url), underWay)
 }
 
@@ -233,6 +236,11 @@ func stepsUnderWay(h *host) (open []string) {
 
 func TestARunSurvivesAKillAtEveryWrite(t *testing.T) {
 	t.Parallel()
+	killAtEveryWrite(t, agentPlugin(t))
+}
+
+// killAtEveryWrite takes a plugin that follows scripts as test/testdata/agent does.
+func killAtEveryWrite(t *testing.T, agent runtime.Plugin) {
 	stride := int64(1)
 	if testing.Short() {
 		stride = 29
@@ -245,7 +253,7 @@ func TestARunSurvivesAKillAtEveryWrite(t *testing.T) {
 				point := next.Add(stride)
 				t.Run(strconv.FormatInt(point, 10), func(t *testing.T) {
 					var unknownSteps int
-					killed, unknownSteps = killAt(t, point)
+					killed, unknownSteps = killAt(t, agent, point)
 					kills.Add(1)
 					unknown.Add(int64(unknownSteps))
 				})
