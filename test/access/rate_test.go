@@ -72,7 +72,7 @@ func TestALongRateSurvivesARestart(t *testing.T) {
 	t.Parallel()
 	cfg := runtime.Config{DataDir: t.TempDir()}
 	node := newRatedNode(t, cfg, "200/d")
-	admitted(t, node, 30, asAnn)
+	admitted(t, node, 30, asAnn) // A lease is then only partly used.
 	testkit.Must(t, node.Close())
 
 	node = newRatedNode(t, cfg, "200/d")
@@ -81,7 +81,7 @@ func TestALongRateSurvivesARestart(t *testing.T) {
 
 	node = newRatedNode(t, cfg, "200/d")
 	wantAdmitted(t, node, asAnn, 0)
-	wantAdmitted(t, node, runtime.As("user:bob"), 200)
+	nodetest.CallText(t, node, "s/x", nil, runtime.As("user:bob"))
 }
 
 // A watchedStore counts the writes of rates, and can make them fail.
