@@ -32,6 +32,8 @@ const (
 	eventSourceInstalled = "source.installed"
 	eventSourceReloaded  = "source.reloaded"
 	eventSourceRemoved   = "source.removed"
+	eventTenantCreated   = "tenant.created"
+	eventTenantErased    = "tenant.erased"
 	eventConfigReloaded  = "config.reloaded"
 	eventConfigFailed    = "config.failed"
 )
@@ -103,7 +105,7 @@ func newEvent(entry journal.Entry) Event {
 }
 
 // recordEvent puts an event in the journal, at the present time. It never blocks, so it may be
-// called with a lock held. The detail must hold no secret: see [describeFailure].
+// called with a lock held. A tenant's event goes in its host's journal too. The detail must hold no secret: see [describeFailure].
 //
 // The event's Caller is [tool.Program] only if nobody else can make it happen, since those events
 // are kept apart from all that others cause.
@@ -114,6 +116,7 @@ func (n *Node) recordEvent(e Event) {
 	class := e.class()
 	if n.tenant != nil {
 		e.Tenant = n.tenant.name
+		n.tenant.host.recordEvent(e)
 	}
 	var bound redact.Redactor
 	n.records.events.Add(class, &journal.Entry{

@@ -89,6 +89,9 @@ func (n *Node) putTenant(ctx context.Context, name string, options TenantOptions
 		batch.Put = append(batch.Put, created)
 	}
 	_, err = n.shared.Apply(ctx, batch)
+	if err == nil && !record.exists() {
+		n.recordEvent(Event{Kind: eventTenantCreated, Subject: name, Caller: tool.Program, Tenant: name})
+	}
 	return err
 }
 
@@ -149,6 +152,7 @@ func (t *Tenant) Erase(ctx context.Context) error {
 		}
 		err = t.host.beginErasure(ctx, &record)
 		if err == nil {
+			t.host.recordEvent(Event{Kind: eventTenantErased, Subject: t.name, Caller: tool.Program, Tenant: t.name})
 			return t.host.finishErasure(ctx, record)
 		}
 		if tool.CodeOf(err) != tool.Conflict {

@@ -60,7 +60,12 @@ func (t *Tenant) Install(ctx context.Context, name string, plugin Plugin) error 
 		module := plugin.Module
 		plugin.Module = nil
 		plugin.SHA256 = blobs.Digest(module)
-		return l.install(ctx, name, pluginRecord{Plugin: plugin, Size: tool.Size(len(module))}, module, nil)
+		err := l.install(ctx, name, pluginRecord{Plugin: plugin, Size: tool.Size(len(module))}, module, nil)
+		if err == nil {
+			detail := describeParts("kind", "plugin", "sha256", plugin.SHA256)
+			n.recordEvent(Event{Kind: eventSourceInstalled, Subject: name, Caller: tool.Program, Detail: detail})
+		}
+		return err
 	})
 }
 
@@ -349,6 +354,7 @@ func (t *Tenant) Remove(ctx context.Context, name string) error {
 				Delete: []string{entry.Key},
 			})
 			if err == nil {
+				n.recordEvent(Event{Kind: eventSourceRemoved, Subject: name, Caller: tool.Program})
 				l.releaseModule(ctx, holderOf(entry))
 				return pins.Forget(ctx, n.shared, name)
 			}

@@ -183,6 +183,9 @@ func TestTheJournalSaysWhomACallWasForAndHowItsToolFailed(t *testing.T) {
 	nodetest.AddHandler(t, node, "s/nest", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
 		return node.Call(ctx, "s/rpc", nil)
 	})
+	nodetest.AddHandler(t, node, "s/pass", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
+		return node.Call(ctx, "api/fail", nil)
+	})
 	const key = "open sesame"
 	server := mcp.NewServer(&mcp.Implementation{Name: "leaky"}, nil)
 	server.AddTool(&mcp.Tool{Name: "fail", InputSchema: json.RawMessage(`{"type":"object"}`)}, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
@@ -194,7 +197,7 @@ func TestTheJournalSaysWhomACallWasForAndHowItsToolFailed(t *testing.T) {
 	testkit.Must(t, node.AddServer(t.Context(), "api", runtime.Server{URL: upstream.URL, Headers: map[string]string{"X-Api-Key": key}}))
 
 	_ = nodetest.CallError(t, node, "s/nest", asAnn)
-	result, err := node.Call(t.Context(), "api/fail", nil)
+	result, err := node.Call(t.Context(), "s/pass", nil)
 	testkit.Must(t, err)
 	testkit.WantContains(t, result.Text(), key)
 	testkit.Must(t, node.Close())
@@ -205,8 +208,10 @@ func TestTheJournalSaysWhomACallWasForAndHowItsToolFailed(t *testing.T) {
 		!strings.HasPrefix(nested.Error, "no such orderé") || len(nested.Error) > 210 {
 		t.Errorf("the nested call's record is %+v", nested)
 	}
-	failed := lastCall(t, node, runtime.CallFilter{Status: "tool_error"})
-	if failed.Error != "the key [redacted] is over its quota; see https://example.com/?token=[redacted]" || failed.OnBehalfOf != "" || failed.RPCCode != 0 {
-		t.Errorf("the failed call's record is %+v", failed)
+	for _, address := range []string{"api/fail", "s/pass"} {
+		failed := lastCall(t, node, runtime.CallFilter{Address: address, Status: "tool_error"})
+		if failed.Error != "the key [redacted] is over its quota; see https://example.com/?token=[redacted]" || failed.OnBehalfOf != "" || failed.RPCCode != 0 {
+			t.Errorf("the failed call's record is %+v", failed)
+		}
 	}
 }

@@ -3,6 +3,7 @@ package runs_test
 import (
 	"bytes"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -189,4 +190,21 @@ func TestARemovedPluginsRunsWriteNothingAfterAnErasure(t *testing.T) {
 	testkit.Must(t, h.AddPlugin(t.Context(), "agent", agentPlugin(t)))
 	h.wantLines(waiting, "null", "1")
 	wantEqual(t, "the erased counter", h.state("n"), "0")
+}
+
+func TestTheJournalRecordsAPluginsNewModule(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "agent.wasm")
+	put := func(plugin runtime.Plugin) (digest string) {
+		module, err := os.ReadFile(plugin.Path)
+		testkit.Must(t, errors.Join(err, os.WriteFile(path+".new", module, 0o600), os.Rename(path+".new", path)))
+		return fmt.Sprintf("%x", sha256.Sum256(module))
+	}
+	put(agentPlugin(t))
+	h := newHost(t, func(cfg *runtime.Config) { cfg.Plugins["agent"] = runtime.Plugin{Path: path} })
+	digest := put(newerPlugin(t))
+	testkit.Eventually(t, "the event", func() bool {
+		events, err := h.Events(t.Context(), runtime.EventFilter{Kind: "source.reloaded", Subject: "agent"})
+		return err == nil && len(events) == 1 && strings.Contains(events[0].Detail, digest)
+	})
 }

@@ -151,3 +151,27 @@ func TestReplacingAPlugin(t *testing.T) {
 	testkit.Must(t, other.Remove(t.Context(), "agent"))
 	wantEqual(t, "the keys of modules", len(storekit.Content(t, shared, "blob/")), 0)
 }
+
+func TestATenantsEventsAreInItsOwnJournalAndItsHosts(t *testing.T) {
+	t.Parallel()
+	node := nodetest.NewWithPlugins(t, runtime.Config{})
+	acme, other := newCustomer(t, node, "acme"), newCustomer(t, node, "acme2")
+	describe := func(events []runtime.Event, err error) string {
+		testkit.Must(t, err)
+		var words []string
+		for _, e := range events {
+			words = append(words, e.Tenant+" "+e.Kind+" "+e.Subject)
+		}
+		return strings.Join(words, ", ")
+	}
+	acme.install("crm", agent(t))
+	acme.bearer("ci")
+	testkit.Must(t, acme.Remove(t.Context(), "crm"))
+	const ofAcme = "acme source.installed crm, acme token.created ci, acme source.removed crm"
+	wantEqual(t, "acme's events", describe(acme.Events(t.Context(), runtime.EventFilter{})), ofAcme)
+	wantEqual(t, "the other's events", describe(other.Events(t.Context(), runtime.EventFilter{})), "")
+
+	testkit.Must(t, acme.Erase(t.Context()))
+	want := "acme tenant.created acme, acme2 tenant.created acme2, " + ofAcme + ", acme tenant.erased acme"
+	wantEqual(t, "the host's events", describe(node.Events(t.Context(), runtime.EventFilter{})), want)
+}

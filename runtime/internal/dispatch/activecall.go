@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/redact"
 	"github.com/meshlite/meshlite/runtime/internal/tokens"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -52,6 +53,7 @@ type activeCall struct {
 	stopWatching func() bool // undoes watchParentLocked
 	afterFuncs   afterFuncSet
 	err          error       // what Err returns
+	secrets      []string    // see CollectSecrets
 	aborted      *tool.Error // why the node cancelled the call, if it did
 
 	previous, next *activeCall // guarded by activeCallSet.mu
@@ -71,7 +73,7 @@ func activeCallFrom(ctx context.Context) *activeCall {
 
 // Value implements [context.Context].
 func (a *activeCall) Value(key any) any {
-	if key == (activeCallKey{}) {
+	if key == (activeCallKey{}) || key == (redact.CollectorKey{}) {
 		return a
 	}
 	return a.parent.Value(key)

@@ -8,17 +8,33 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// A secretHolder is a local source that knows secrets which its tools' errors might repeat. Plugins
-// and models are not, since they redact their errors themselves.
-type secretHolder interface {
-	Secrets() []string
+// maxCollectedSecrets bounds what a call keeps of the secrets of the calls nested in it.
+const maxCollectedSecrets = 1024
+
+// CollectSecrets implements [redact.Collector]. The calls that this one is nested in learn them too,
+// since they may pass its error on.
+func (a *activeCall) CollectSecrets(secrets []string) {
+	a.mu.Lock()
+	for _, secret := range secrets {
+		if len(a.secrets) < maxCollectedSecrets && !slices.Contains(a.secrets, secret) {
+			a.secrets = append(a.secrets, secret)
+		}
+	}
+	a.mu.Unlock()
+	redact.Report(a.parent, secrets)
+}
+
+func (a *activeCall) collectedSecrets() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clip(a.secrets)
 }
 
 // credentialHeaders are those of a caller's headers that a source must not get into the journal.
 var credentialHeaders = []string{"Authorization", "Proxy-Authorization", "Cookie"}
 
 // OwnErrorText returns up to limit bytes from the start of a tool's own error, without the secrets
-// of its source and its caller, or anything else that looks like one.
+// that its source has reported, its caller's credentials, or anything else that looks like one.
 func (r *Record) OwnErrorText(limit int) string {
 	var text string
 	if r.RPCError != nil {
@@ -27,12 +43,7 @@ func (r *Record) OwnErrorText(limit int) string {
 		text = tool.Result{JSON: r.Result}.Text()
 	}
 
-	var secrets []string
-	if r.servedBy != nil {
-		if holder, ok := r.servedBy.local.Source.(secretHolder); ok {
-			secrets = slices.Clone(holder.Secrets())
-		}
-	}
+	secrets := r.secrets
 	for name, values := range r.headers {
 		isCredential := slices.Contains(credentialHeaders, name) || strings.HasSuffix(name, "-Key") || strings.HasSuffix(name, "-Token")
 		if isCredential {

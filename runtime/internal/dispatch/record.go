@@ -57,9 +57,9 @@ type Record struct {
 	Arguments, Result json.RawMessage
 
 	hops int
-	// These know the secrets that a tool's own error might repeat.
-	servedBy *sourceSnapshot
-	headers  map[string][]string
+	// These have the secrets that a tool's own error might repeat.
+	secrets []string
+	headers map[string][]string
 }
 
 // newRecord begins a call's record, before the dispatcher changes the call.
@@ -95,13 +95,15 @@ func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace
 	if active.lastSource != nil {
 		record.Node = active.lastSource.Node
 		record.Source = active.lastSource.Source
-		record.servedBy = active.lastSource
 	}
 	if active.deniedAddress != "" {
 		record.Address = active.deniedAddress[:min(len(active.deniedAddress), maxRecordedName)]
 		err = tool.Errorf(tool.Denied, tool.NotRun, "no rule or grant lets %s use it, so the caller was told that it is unknown", record.Caller)
 	}
 	record.setOutcome(result, err)
+	if record.Status == ToolError || record.Status == RPCError {
+		record.secrets = active.collectedSecrets()
+	}
 
 	if span != nil {
 		endSpan(span, record, err)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/meshlite/meshlite/internal/rawjson"
+	"github.com/meshlite/meshlite/internal/redact"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -105,13 +106,30 @@ func (s *session) sendCall(ctx context.Context, call *tool.Call) (tool.Result, e
 	object, err := s.do(ctx, req)
 	if err != nil {
 		s.recordRequiredVisits(req, err)
+		if _, isServers := errors.AsType[*tool.RPCError](err); isServers {
+			s.reportSecrets(req)
+		}
 		return tool.Result{}, err
 	}
 	result, err := rawjson.Result(withoutHopMeta(object), s.src.opts.Limits.Nesting)
 	if err != nil {
 		return tool.Result{}, tool.Errorf(tool.Protocol, tool.Unknown, "the server's result is not an object: %s", s.src.secrets.excerpt(object))
 	}
+	if result.IsError {
+		s.reportSecrets(req)
+	}
 	return result, nil
+}
+
+// reportSecrets tells the node's journal what the server's error might repeat: the secrets of its
+// configuration, and over HTTP the token, cookies and headers that the request had. The reply must
+// have come, since until then the exchange may change its headers.
+func (s *session) reportSecrets(req *outboundRequest) {
+	secrets := s.src.secrets
+	if conn, overHTTP := s.conn.(*httpConn); overHTTP && req.exchange != nil {
+		secrets = conn.secretsOf(req.exchange)
+	}
+	redact.Report(req.ctx, secrets.texts)
 }
 
 // sendCallAsTask calls a tool that a legacy server runs only as one of that era's tasks, and
