@@ -12,6 +12,8 @@
 //
 //   - A native plugin has meshlite's own ABI. Package sdk is the kit for writing one in Go,
 //     and [Build] compiles it. Calls run in parallel, each on an instance of its own.
+//   - A JavaScript module is an engine with a bundle, which package js makes. It is served as a
+//     native plugin is, or as a stdio MCP server.
 //   - A hyper-mcp plugin is built with Extism. One instance serves its calls in turn.
 //   - A stdio MCP server runs as one long-lived instance. It needs [Spec.Connect].
 //
@@ -42,7 +44,7 @@ package plugins
 //	version       (version.go)     one module, running as an instancePool or an mcpServer
 //	instancePool  (pool.go)        admits a call (admission.go), and lends it an instance
 //	instance      (instance.go)    one WASM instance of the module's compiledCode (code.go)
-//	driver        (abi.go)         enters the guest by its ABI (native.go, hypermcp.go)
+//	driver        (abi.go)         enters the guest by its ABI (native.go, js.go, hypermcp.go)
 //	invocation    (invocation.go)  one call's use of an instance, which checks the grants
 //	                               of each host call (hostcall.go, state.go, action.go)
 //
