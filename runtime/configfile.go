@@ -73,12 +73,22 @@ type fileConfig struct {
 // DataDir defaults to .meshlite/NAME beside the file. Along with an error comes as much as
 // could be read.
 func ReadConfig(path string, lookupEnv func(name string) (string, bool)) (ConfigFile, error) {
+	data, err := configfile.ReadBytes(path)
+	if err != nil {
+		return ConfigFile{Config: Config{DataDir: defaultDataDir(path)}}, err
+	}
+	return ParseConfig(path, data, lookupEnv)
+}
+
+// ParseConfig is [ReadConfig] for a file at path that has these bytes. It lets a program check
+// a change before it writes it.
+func ParseConfig(path string, data []byte, lookupEnv func(name string) (string, bool)) (ConfigFile, error) {
 	if lookupEnv == nil {
 		lookupEnv = func(string) (string, bool) { return "", false }
 	}
 	var read fileConfig
 	project, _ := os.Getwd() // Without it, no project's servers are taken from Claude Code's file.
-	file, err := clientfile.Read(path, project)
+	file, err := clientfile.Parse(path, data, project)
 	if err == nil {
 		file.StartPathsAtProject()
 		decodeErr := file.Decode(&read, lookupEnv)

@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"os"
+
+	"github.com/meshlite/meshlite/internal/fileowner"
 )
 
 // Compact rewrites a store file that no node holds, without its free pages, and reports on
@@ -28,7 +30,7 @@ func Compact(ctx context.Context, path string) (before, after Report, err error)
 	if err != nil {
 		return before, after, err
 	}
-	copyOwner(path, draft)
+	fileowner.Copy(path, draft)
 	err = replaceFile(db, path, draft)
 	return before, after, fileError(path, err)
 }

@@ -18,6 +18,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/meshlite/meshlite/internal/fileowner"
 	"github.com/meshlite/meshlite/internal/keyspace"
 	"github.com/meshlite/meshlite/store/internal/keyring"
 	"github.com/meshlite/meshlite/tool"
@@ -108,7 +109,7 @@ func (f *File) replaceWith(ctx context.Context, content entrySeq) error {
 		return err
 	}
 	defer os.Remove(draft)
-	copyOwner(path, draft)
+	fileowner.Copy(path, draft)
 	return replaceFile(f.db, path, draft)
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/fileowner"
 	"github.com/meshlite/meshlite/internal/keyspace"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -80,7 +81,7 @@ func restoreFile(ctx context.Context, content entrySeq, path string, force bool)
 		return fileError(path, err)
 	}
 	defer os.Remove(draft)
-	copyOwner(filepath.Dir(path), draft)
+	fileowner.Copy(filepath.Dir(path), draft)
 	if exists {
 		err = replaceAndKeep(path, draft)
 		return fileError(path, err)

@@ -46,6 +46,8 @@ what it needs for the moment.`,
 
 	addGroup(root, "Setting up",
 		newInitCommand(a),
+		newAddCommand(a),
+		newRemoveCommand(a),
 		newCheckCommand(a),
 		newConnectCommand(a),
 		newSchemaCommand(a),

@@ -46,7 +46,16 @@ type Server struct {
 
 // Read reads a file as its client would if it were started in the folder project.
 func Read(path, project string) (*File, error) {
-	parsed, err := configfile.Read(path)
+	data, err := configfile.ReadBytes(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data, project)
+}
+
+// Parse is [Read] for a file at path that has these bytes.
+func Parse(path string, data []byte, project string) (*File, error) {
+	parsed, err := configfile.Parse(path, data)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@
 // A field "Redact []string" receives what variables brought in, so that logs can hide it.
 //
 // Start at [Read], which parses a file, and [File.Decode], which fills a struct from it.
+// A [Document] edits one.
 package configfile
 
 import (
@@ -63,11 +64,20 @@ type File struct {
 
 // Read parses the file at path, which must hold one object, or nothing.
 func Read(path string) (*File, error) {
+	data, err := ReadBytes(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse is [Read] for a file at path that has, or is about to have, these bytes.
+func Parse(path string, data []byte) (*File, error) {
 	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
-	text, guessed, err := readText(path)
+	text, guessed, err := decodeText(path, data)
 	if err != nil {
 		return nil, err
 	}

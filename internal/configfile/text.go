@@ -22,15 +22,25 @@ const maxFile = 16 * tool.MiB
 // readText returns a file's text, with "\n" for each line break. guessed says that
 // it is not in a Unicode encoding, so that its letters beyond ASCII are a guess.
 func readText(path string) (text string, guessed bool, err error) {
+	data, err := ReadBytes(path)
+	if err != nil {
+		return "", false, err
+	}
+	return decodeText(path, data)
+}
+
+// ReadBytes reads a file, or as much of it as shows [Parse] that it is too large.
+func ReadBytes(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return "", false, err
+		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, int64(maxFile)+1))
-	if err != nil {
-		return "", false, err
-	}
+	return io.ReadAll(io.LimitReader(file, int64(maxFile)+1))
+}
+
+// decodeText is readText for a file's bytes.
+func decodeText(path string, data []byte) (text string, guessed bool, err error) {
 	if len(data) > int(maxFile) {
 		return "", false, fmt.Errorf("%s is larger than %v", path, maxFile)
 	}

@@ -64,6 +64,13 @@ func TestEveryClientsEntryIsReadBack(t *testing.T) {
 	}
 }
 
+func createFile(path string, text []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, text, 0o600)
+}
+
 // addToFile adds an entry to a client's file that holds before, and returns what it then holds.
 func addToFile(t *testing.T, name, before string) (string, error) {
 	t.Helper()

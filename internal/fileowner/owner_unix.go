@@ -1,16 +1,16 @@
 //go:build unix
 
-package store
+package fileowner
 
 import (
 	"os"
 	"syscall"
 )
 
-// copyOwner gives the file to the owner of from, so that a service can still open its store
-// after root has restored or compacted it. Only root can give a file away, and nobody else
+// Copy gives the file to the owner of from, so that a service can still open a file
+// after root has replaced it. Only root can give a file away, and nobody else
 // needs to, so a failure is ignored.
-func copyOwner(from, to string) {
+func Copy(from, to string) {
 	info, err := os.Stat(from)
 	if err != nil {
 		return

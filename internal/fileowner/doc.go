@@ -1,0 +1,2 @@
+// Package fileowner keeps a file's owner when another file takes its place.
+package fileowner
