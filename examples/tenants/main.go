@@ -1,99 +1,67 @@
-// Command tenants runs an agent loop for two tenants on one node. Each tenant's model sees
-// and calls only what the access rules give that tenant, and the rules change while it runs.
+// Command tenants is a small service whose customers upload their own plugins, and ask an agent that
+// uses them. Each customer is a tenant, so its plugins, state and use are its own, and survive a restart.
+//
+//	export ADMIN_KEY=$(openssl rand -hex 16)
+//	go run ./examples/tenants -data ./data -model-url http://127.0.0.1:11434/v1 -model qwen3
+//
+//	curl -X POST -H "Authorization: Bearer $ADMIN_KEY" localhost:7700/customers/acme   # gives its KEY
+//	curl -T plugin.wasm -H "Authorization: Bearer $KEY" localhost:7700/customers/acme/plugins/notes
+//	curl -d 'Note that I owe Ada lunch.' -H "Authorization: Bearer $KEY" localhost:7700/customers/acme/ask
+//	curl -H "Authorization: Bearer $KEY" localhost:7700/customers/acme/usage
+//
+// MODEL_KEY is the model's API key, if it needs one. service.go has the routes, and agent.go the loop.
 package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
-	"strings"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"time"
 
 	"github.com/meshlite/meshlite/runtime"
-	"github.com/meshlite/meshlite/tool"
 )
 
-// A model is given the tools and what the last call returned. It names the next call, or "" to stop.
-type model func(tools []runtime.Tool, observation string) (name string, arguments json.RawMessage)
-
-// converse is the agent loop. The node enforces the tenant's rules whatever the model asks for.
-func converse(ctx context.Context, node *runtime.Node, tenant tool.Identity, next model) {
-	as, observation := runtime.As(tenant), ""
-	for range 10 {
-		name, arguments := next(node.Tools(ctx, as), observation)
-		if name == "" {
-			return
-		}
-		result, err := node.Call(ctx, name, arguments, as)
-		observation = result.Text()
-		if err != nil {
-			observation = string(tool.CodeOf(err))
-		}
-		fmt.Printf("%s: %s -> %s\n", tenant, name, observation)
-	}
-}
-
-// scripted stands in for a language model: it shows its tools, then makes the given calls.
-func scripted(calls ...string) model {
-	return func(tools []runtime.Tool, observation string) (string, json.RawMessage) {
-		if observation == "" {
-			var names []string
-			for _, t := range tools {
-				names = append(names, t.Name)
-			}
-			fmt.Println("the model sees", strings.Join(names, ", "))
-		}
-		if len(calls) == 0 {
-			return "", nil
-		}
-		name := calls[0]
-		calls = calls[1:]
-		return name, json.RawMessage(`{"order":7}`)
-	}
-}
-
-type order struct {
-	Order int `json:"order"`
-}
-
-// report returns a tool that knows which tenant is calling.
-func report(what string) func(context.Context, order) (string, error) {
-	return func(ctx context.Context, in order) (string, error) {
-		return fmt.Sprintf("order %d of %s %s", in.Order, runtime.CurrentCall(ctx).Caller.Identity, what), nil
-	}
-}
-
 func main() {
-	if err := run(context.Background()); err != nil {
+	listen := flag.String("listen", "127.0.0.1:7700", "where to serve")
+	dataDir := flag.String("data", "", "the folder that keeps the customers; by default a temporary one")
+	model := runtime.Model{API: "openai", Key: os.Getenv("MODEL_KEY")}
+	flag.StringVar(&model.URL, "model-url", "http://127.0.0.1:11434/v1", "a server of chat completions")
+	flag.StringVar(&model.Model, "model", "qwen3", "its name for the model")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	config := runtime.Config{DataDir: *dataDir, Models: map[string]runtime.Model{modelName: model}}
+	err := run(ctx, *listen, config, os.Getenv("ADMIN_KEY"))
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) error {
-	rules := []runtime.Rule{
-		{Who: []string{"user:*"}, Allow: []string{"orders/track"}, Rate: "100/s"},
-		{Who: []string{"user:acme"}, Allow: []string{"orders/refund"}},
+func run(ctx context.Context, listen string, config runtime.Config, adminKey string) error {
+	if len(adminKey) < 16 {
+		return errors.New("set ADMIN_KEY to a secret of at least 16 characters")
 	}
-	node, err := runtime.New(runtime.Config{Access: rules})
+	node, err := runtime.New(config)
 	if err != nil {
 		return err
 	}
 	defer node.Close()
-	err = errors.Join(
-		runtime.AddFunc(node, "orders/track", "Say where an order is", report("has shipped")),
-		runtime.AddFunc(node, "orders/refund", "Refund an order", report("is refunded")),
-	)
+	listener, err := net.Listen("tcp", listen)
 	if err != nil {
 		return err
 	}
+	server := &http.Server{Handler: newService(node, adminKey), ReadHeaderTimeout: 10 * time.Second}
+	defer server.Close()
+	go func() { _ = server.Serve(listener) }()
+	fmt.Printf("serving http://%s\n", listener.Addr())
 
-	converse(ctx, node, "user:acme", scripted("orders__refund"))
-	converse(ctx, node, "user:globex", scripted("orders__track", "orders__refund"))
-
-	if err := node.SetAccess(append(rules, runtime.Rule{Who: []string{"user:acme"}, Deny: []string{"orders/refund"}})); err != nil {
-		return err
-	}
-	converse(ctx, node, "user:acme", scripted("orders__refund"))
-	return nil
+	<-ctx.Done()
+	return node.Close() // before the server, so that running calls get their replies out
 }
