@@ -32,7 +32,12 @@ const (
 	eventSourceInstalled = "source.installed"
 	eventSourceReloaded  = "source.reloaded"
 	eventSourceRemoved   = "source.removed"
+	eventToolChanged     = "tool.changed"
+	eventToolHeld        = "tool.held"
+	eventToolApproved    = "tool.approved"
 	eventTenantCreated   = "tenant.created"
+	eventTenantExported  = "tenant.exported"
+	eventTenantImported  = "tenant.imported"
 	eventTenantErased    = "tenant.erased"
 	eventConfigReloaded  = "config.reloaded"
 	eventConfigFailed    = "config.failed"
@@ -119,19 +124,30 @@ func (n *Node) recordEvent(e Event) {
 		n.tenant.host.recordEvent(e)
 	}
 	var bound redact.Redactor
-	n.records.events.Add(class, &journal.Entry{
+	entry := &journal.Entry{
 		Time:    time.Now(),
 		Method:  tool.Method(e.Kind),
 		Address: bound.Excerpt(e.Subject, maxErrorBytes),
 		Caller:  e.Caller,
 		Tenant:  e.Tenant,
 		Error:   bound.Excerpt(e.Detail, maxErrorBytes),
-	})
+	}
+	// Whatever others can cause at will is thinned out, so that it cannot crowd its class.
+	if class != journal.Operator && (e.failed() || e.Caller == "") {
+		n.records.events.AddThinned(class, entry)
+	} else {
+		n.records.events.Add(class, entry)
+	}
 }
 
 // recordEventDurably is recordEvent for a change that is on disk, and waits until the event is too.
 func (n *Node) recordEventDurably(ctx context.Context, e Event) {
 	n.recordEvent(e)
+	n.flushEvents(ctx)
+}
+
+// flushEvents waits until the events that have been recorded are on disk.
+func (n *Node) flushEvents(ctx context.Context) {
 	if n.records.events != nil {
 		_ = n.records.events.Flush(ctx) // The change stands, and the writer tries again and logs why.
 	}

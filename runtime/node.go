@@ -180,19 +180,21 @@ func (n *Node) startDispatch() error {
 		n.background.Go(func() { n.results.Sweep(n.ctx) })
 	}
 	cfg := dispatch.Config{
-		Node:        n.name,
-		Limits:      n.limits,
-		NameLimit:   n.cfg.NameLimit,
-		Secret:      signingKey,
-		Log:         n.log,
-		Tasks:       n.tasks,
-		Tokens:      n.startTokenLedger(),
-		Store:       n.shared,
-		Results:     n.root().results,
-		Middleware:  n.cfg.Middleware,
-		AwaitRemote: n.awaitPeers,
-		AbsentNodes: n.absentNodes,
-		Observe:     n.recordCall,
+		Node:         n.name,
+		Limits:       n.limits,
+		NameLimit:    n.cfg.NameLimit,
+		Secret:       signingKey,
+		Log:          n.log,
+		Tasks:        n.tasks,
+		Tokens:       n.startTokenLedger(),
+		Store:        n.shared,
+		Results:      n.root().results,
+		Middleware:   n.cfg.Middleware,
+		AwaitRemote:  n.awaitPeers,
+		AbsentNodes:  n.absentNodes,
+		Observe:      n.recordCall,
+		ToolsChanged: n.recordToolsChanged,
+		ToolsHeld:    n.recordToolsHeld,
 	}
 	if n.cfg.TracerProvider != nil {
 		cfg.Tracer = n.cfg.TracerProvider.Tracer(modulePath)

@@ -102,8 +102,21 @@ func (n *Node) Approve(ctx context.Context, tools ...HeldTool) error {
 		if err := pinOf[source].Approve(ctx, items); err != nil {
 			return err
 		}
+		for _, item := range items {
+			detail := describeParts("digest", pins.Digest(item.JSON))
+			n.recordEvent(Event{Kind: eventToolApproved, Subject: tool.Address("", source, item.Name), Caller: tool.Program, Detail: detail})
+		}
+		n.flushEvents(ctx)
 	}
 	return nil
+}
+
+func (n *Node) recordToolsChanged(source, detail string) {
+	n.recordEvent(Event{Kind: eventToolChanged, Subject: source, Detail: detail})
+}
+
+func (n *Node) recordToolsHeld(source, detail string) {
+	n.recordEvent(Event{Kind: eventToolHeld, Subject: source, Detail: detail})
 }
 
 // HeldTools is [Node.HeldTools] for the tenant's own plugins.

@@ -43,6 +43,9 @@ func (t *Tenant) Export(ctx context.Context, w io.Writer) (err error) {
 			break
 		}
 	}
+	if err == nil {
+		t.host.recordEvent(Event{Kind: eventTenantExported, Subject: t.name, Caller: tool.Program, Tenant: t.name})
+	}
 	return err
 }
 

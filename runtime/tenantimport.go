@@ -61,6 +61,7 @@ func (n *Node) ImportTenant(ctx context.Context, name string, r io.Reader, optio
 		n.undoImport(i.record)
 		return nil, err
 	}
+	n.recordEvent(Event{Kind: eventTenantImported, Subject: name, Caller: tool.Program, Tenant: name})
 	return &Tenant{host: n, name: name}, nil
 }
 

@@ -215,3 +215,28 @@ func TestTheJournalSaysWhomACallWasForAndHowItsToolFailed(t *testing.T) {
 		}
 	}
 }
+
+func TestTheJournalRecordsChangedDefinitionsAndApprovals(t *testing.T) {
+	t.Parallel()
+	node := nodetest.New(t, runtime.Config{})
+	source := addChanging(t, node, tool.Settings{Pin: true}, readTool)
+	source.offer(respeltTool)
+	source.offer(poisonedTool, writeTool)
+	held := heldTools(t, node, "read", "write")
+	testkit.Must(t, node.Approve(t.Context(), held[0]))
+	want := `tool.changed s by : changed "read"; added "write"
+tool.held s by : "read", "write"
+tool.approved s/read by program: digest ` + held[0].Digest + "\n"
+	if got := events(t, node, runtime.EventFilter{Kind: "tool.*", Subject: "s"}); got != want {
+		t.Errorf("the events are\n%s", got)
+	}
+
+	const changes = 400
+	for range changes / 2 {
+		source.offer(readTool)
+		source.offer(poisonedTool)
+	}
+	if got := strings.Count(events(t, node, runtime.EventFilter{Kind: "tool.changed", Limit: changes}), "\n"); got > changes/4 {
+		t.Errorf("a source that keeps changing has %d records", got)
+	}
+}

@@ -171,7 +171,11 @@ func TestATenantsEventsAreInItsOwnJournalAndItsHosts(t *testing.T) {
 	wantEqual(t, "acme's events", describe(acme.Events(t.Context(), runtime.EventFilter{})), ofAcme)
 	wantEqual(t, "the other's events", describe(other.Events(t.Context(), runtime.EventFilter{})), "")
 
+	var export bytes.Buffer
+	testkit.Must(t, other.Export(t.Context(), &export))
+	must(node.ImportTenant(t.Context(), "copy", &export, nil))
 	testkit.Must(t, acme.Erase(t.Context()))
-	want := "acme tenant.created acme, acme2 tenant.created acme2, " + ofAcme + ", acme tenant.erased acme"
+	want := "acme tenant.created acme, acme2 tenant.created acme2, " + ofAcme +
+		", acme2 tenant.exported acme2, copy tenant.imported copy, acme tenant.erased acme"
 	wantEqual(t, "the host's events", describe(node.Events(t.Context(), runtime.EventFilter{})), want)
 }

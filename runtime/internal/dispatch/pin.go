@@ -1,6 +1,6 @@
 package dispatch
 
-// This file holds back the tools of a pinned source that are not as they were approved, and logs
+// This file holds back the tools of a pinned source that are not as they were approved, and reports
 // the changes to any local source's tools. toolfilter.go leaves the held ones out of the catalogue.
 
 import (
@@ -47,7 +47,7 @@ func (d *Dispatcher) catalogueObserverLocked(state *sourceState, log *slog.Logge
 	return func(old, published *tool.Catalogue) {
 		// The program's own functions come one by one, and it knows when it changes them.
 		if before := cmp.Or(old, predecessor); before != nil && state.local.Kind != "go" {
-			logChanges(log, before.Tools, published.Tools)
+			d.reportChanges(log, state.local.Name, before.Tools, published.Tools)
 		}
 		if state.pin == nil {
 			return
@@ -57,23 +57,32 @@ func (d *Dispatcher) catalogueObserverLocked(state *sourceState, log *slog.Logge
 		_, held := state.pin.Approvals().Split(withoutExcluded(tools, &state.local.Settings, state.local.Name))
 		if len(held) > 0 {
 			log.Warn("tools are held until they are approved", "tools", listNames(namesOf(held)))
+			if d.cfg.ToolsHeld != nil {
+				d.cfg.ToolsHeld(state.local.Name, listNames(namesOf(held)))
+			}
 		}
 	}
 }
 
-func logChanges(log *slog.Logger, older, newer []tool.Item) {
+func (d *Dispatcher) reportChanges(log *slog.Logger, source string, older, newer []tool.Item) {
 	change := pins.CompareLists(older, newer)
 	var attributes []any
+	var parts []string
 	add := func(key string, names []string) {
 		if len(names) > 0 {
 			attributes = append(attributes, key, listNames(names))
+			parts = append(parts, key+" "+listNames(names))
 		}
 	}
 	add("changed", change.Changed)
 	add("added", change.Added)
 	add("removed", change.Removed)
-	if len(attributes) > 0 {
-		log.Info("the definitions of tools have changed", attributes...)
+	if len(attributes) == 0 {
+		return
+	}
+	log.Info("the definitions of tools have changed", attributes...)
+	if d.cfg.ToolsChanged != nil {
+		d.cfg.ToolsChanged(source, strings.Join(parts, "; "))
 	}
 }
 

@@ -30,7 +30,7 @@ const (
 var classNames = [...]string{Operator: "operator", Known: "known", Stranger: "stranger"}
 
 const (
-	// Of strangers' events of one kind, a burst is recorded, and then one in each interval. The rest
+	// Of like events that are thinned, a burst is recorded, and then one in each interval. The rest
 	// are counted, and each interval's count is recorded.
 	floodBurst    = 20
 	floodInterval = 10 * time.Second
@@ -49,11 +49,13 @@ type Events struct {
 	floods map[floodKey]*flood
 }
 
-// A floodKey keeps a flood of unknown tokens from hiding that an expired one is still in use.
-// Its parts are never a stranger's to choose, so there are few.
+// A floodKey says which events are alike, so that a flood of unknown tokens does not hide that an
+// expired one is still in use. Its parts are never a stranger's to choose, so there are few.
 type floodKey struct {
-	kind   tool.Method
-	caller tool.Identity
+	class           Class
+	kind            tool.Method
+	caller          tool.Identity
+	tenant, subject string
 }
 
 type flood struct {
@@ -79,20 +81,33 @@ func (v *Events) Journals() []*Journal { return v.classes[:] }
 
 // Add records an event. It never waits for the disk.
 func (v *Events) Add(class Class, e *Entry) {
-	if class != Stranger || v.admit(e) {
+	v.classes[class].Add(e)
+	v.wakeWriter()
+}
+
+// AddThinned is Add for an event that may come in a flood, of which most are only counted.
+func (v *Events) AddThinned(class Class, e *Entry) {
+	if v.admit(class, e) {
 		v.classes[class].Add(e)
 	}
+	v.wakeWriter()
+}
+
+func (v *Events) wakeWriter() {
 	select {
 	case v.added <- struct{}{}:
 	default:
 	}
 }
 
-// admit reports whether a stranger's event gets a record of its own, and otherwise counts it.
-func (v *Events) admit(e *Entry) bool {
+// admit reports whether an event gets a record of its own, and otherwise counts it.
+func (v *Events) admit(class Class, e *Entry) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	key := floodKey{e.Method, e.Caller}
+	key := floodKey{class: class, kind: e.Method, caller: e.Caller, tenant: e.Tenant}
+	if class != Stranger {
+		key.subject = e.Address
+	}
 	f := v.floods[key]
 	if f == nil {
 		f = &flood{limiter: rate.NewLimiter(rate.Every(floodInterval), floodBurst)}
@@ -112,7 +127,7 @@ func (v *Events) recordSkipped() {
 	for key, f := range v.floods {
 		if f.skipped > 0 {
 			detail := fmt.Sprintf("%d more, too many to record one by one", f.skipped)
-			v.classes[Stranger].Add(&Entry{Time: time.Now(), Method: key.kind, Caller: key.caller, Error: detail})
+			v.classes[key.class].Add(&Entry{Time: time.Now(), Method: key.kind, Address: key.subject, Caller: key.caller, Tenant: key.tenant, Error: detail})
 			f.skipped = 0
 		} else if f.limiter.Tokens() >= floodBurst {
 			delete(v.floods, key)
