@@ -54,6 +54,10 @@ type OIDC struct {
 	GroupsClaim string `json:"groupsClaim,omitempty"`
 	// Scopes must all have been granted to a token. Empty requires none.
 	Scopes []string `json:"scopes,omitempty"`
+	// ClientID and ClientSecret are those of a client of the issuer, by which the node finds out who has
+	// opened a link to a login. With no ID, a user must enter an access token there.
+	ClientID     string `json:"clientId,omitempty"`
+	ClientSecret string `json:"clientSecret,omitempty"`
 }
 
 // A Principal is whom an HTTP request comes from.
@@ -84,13 +88,15 @@ func (c Config) gateConfig() auth.Config {
 		gate.Tokens[name] = auth.Hashed{SHA256: token.SHA256, Allow: token.Allow, Groups: token.Groups}
 	}
 	o := c.Auth.OIDC
-	if o.Issuer != "" || o.Audience != "" || o.GroupsClaim != "" || len(o.Scopes) > 0 {
+	if o.Issuer != "" || o.Audience != "" || o.GroupsClaim != "" || len(o.Scopes) > 0 || o.ClientID != "" {
 		gate.Issuer = &auth.Issuer{
-			URL:         o.Issuer,
-			Audience:    o.Audience,
-			GroupsClaim: o.GroupsClaim,
-			Scopes:      o.Scopes,
-			Proxy:       c.Proxy,
+			URL:          o.Issuer,
+			Audience:     o.Audience,
+			GroupsClaim:  o.GroupsClaim,
+			Scopes:       o.Scopes,
+			ClientID:     o.ClientID,
+			ClientSecret: o.ClientSecret,
+			Proxy:        c.Proxy,
 		}
 	}
 	if authenticate := c.Auth.Authenticate; authenticate != nil {

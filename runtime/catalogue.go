@@ -25,8 +25,9 @@ type Tool struct {
 // Tools lists the tools that can be called, local ones first. It waits up to Limits.FirstListTimeout
 // for sources whose tools are not yet known. With [As], it lists what that identity may use.
 func (n *Node) Tools(ctx context.Context, options ...CallOption) []Tool {
-	n.dispatch.AwaitListing(ctx)
-	listings := n.dispatch.List(callerOf(options), tool.Tools)
+	caller := callerOf(options)
+	n.dispatch.AwaitListingFor(ctx, caller)
+	listings := n.dispatch.List(caller, tool.Tools)
 	tools := make([]Tool, len(listings))
 	for i, listing := range listings {
 		tools[i] = n.newTool(listing)
@@ -52,9 +53,10 @@ func (n *Node) newTool(listing *dispatch.Listing) Tool {
 
 // List is [Node.Tools] for any kind of item, each under the name or URI that [Node.Do] takes.
 func (n *Node) List(ctx context.Context, kind tool.Kind, options ...CallOption) []tool.Item {
-	n.dispatch.AwaitListing(ctx)
+	caller := callerOf(options)
+	n.dispatch.AwaitListingFor(ctx, caller)
 	var items []tool.Item
-	for _, listing := range n.dispatch.List(callerOf(options), kind) {
+	for _, listing := range n.dispatch.List(caller, kind) {
 		items = append(items, tool.Item{Name: listing.Name, JSON: listing.JSON()})
 	}
 	return items

@@ -41,6 +41,9 @@ func (n *Node) startFront() error {
 	if err := n.startAuth(); err != nil {
 		return err
 	}
+	if err := n.startLoginPages(); err != nil {
+		return err
+	}
 	full := newFullView(n.dispatch)
 	n.front.views = map[string]front.View{"all": full, "search": n.newSearchView(full)}
 	n.front.expose.Store(&n.cfg.Expose)
@@ -98,17 +101,25 @@ func (n *Node) view(expose string) (front.View, error) {
 }
 
 // Handler returns the node's MCP endpoint: Streamable HTTP, for clients of both eras. Mount it
-// at any path, and if Auth.OIDC is set, also at [OAuthMetadataPath] and below. It sets its
-// own deadlines, so its [http.Server] should have no WriteTimeout. Close the node before
-// that server: running calls may need requests that bring their answers.
+// at any path, and if Auth.OIDC is set, also at [OAuthMetadataPath] and below. For the links that
+// callers log in by, mount it also at that path followed by "/login/". It sets its own deadlines,
+// so its [http.Server] should have no WriteTimeout. Close the node before that server: running
+// calls may need requests that bring their answers.
 func (n *Node) Handler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, OAuthMetadataPath) {
 			n.front.gate.ServeMetadata(w, r)
 			return
 		}
-		n.front.server.ServeHTTP(w, r)
+		n.serveEndpoint(w, r)
 	})
+}
+
+// serveEndpoint serves MCP, and the login pages beneath it.
+func (n *Node) serveEndpoint(w http.ResponseWriter, r *http.Request) {
+	if served := n.logins.pages.Load().Serve(w, r); !served {
+		n.front.server.ServeHTTP(w, r)
+	}
 }
 
 // StreamOptions say who is at the other end of a byte stream. Nothing is authenticated there.

@@ -29,6 +29,8 @@ const (
 	eventLogin           = "login.finished"
 	eventLoginFailed     = "login.failed"
 	eventLogout          = "login.removed"
+	eventSecretSet       = "secret.set"
+	eventSecretRemoved   = "secret.removed"
 	eventSourceInstalled = "source.installed"
 	eventSourceReloaded  = "source.reloaded"
 	eventSourceRemoved   = "source.removed"

@@ -8,8 +8,10 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sync"
+	"sync/atomic"
 
+	"github.com/meshlite/meshlite/runtime/internal/credentials"
+	"github.com/meshlite/meshlite/runtime/internal/loginpage"
 	"github.com/meshlite/meshlite/runtime/internal/upstream"
 	"github.com/meshlite/meshlite/runtime/internal/upstream/oauth"
 	"github.com/meshlite/meshlite/tool"
@@ -76,12 +78,11 @@ func (o ServerOAuth) redirectURL() string {
 	return o.RedirectURL
 }
 
-// loginSet holds, by source name, the logins under way.
+// loginSet is what a node needs for logins to servers.
 type loginSet struct {
 	manager *oauth.Manager
-
-	mu      sync.Mutex
-	pending map[string]*oauth.Login
+	// pages is nil until the node has a gate, which is after its sources have started.
+	pages atomic.Pointer[loginpage.Pages]
 }
 
 // An httpServer is the source of a server with a URL, and the account that it uses.
@@ -92,15 +93,16 @@ type httpServer struct {
 
 func (n *Node) startLogins() error {
 	n.logins.manager = oauth.NewManager(n.shared)
-	n.logins.pending = map[string]*oauth.Login{}
 	n.onClose(n.logins.manager.Close)
 	return nil
 }
 
-func (n *Node) newAccount(name string, server Server) *oauth.Account {
+// newAccount returns an owner's account at a server. With no identity, the owner is the node.
+func (n *Node) newAccount(owner credentials.Owner, server Server) *oauth.Account {
 	o := server.OAuth
-	return n.logins.manager.Account(oauth.Config{
-		Source:            name,
+	cfg := oauth.Config{
+		Source:            owner.Source,
+		LoginAdvice:       fmt.Sprintf("; run `meshlite login %s`", owner.Source),
 		URL:               server.URL,
 		ClientID:          o.ClientID,
 		ClientSecret:      o.ClientSecret,
@@ -114,7 +116,12 @@ func (n *Node) newAccount(name string, server Server) *oauth.Account {
 		Proxy:             n.cfg.Proxy,
 		TLS:               server.TLS,
 		Log:               n.log,
-	})
+	}
+	if owner.Identity != "" {
+		cfg.Caller = owner.Path()
+		cfg.LoginAdvice = owner.Advice("login " + owner.Source)
+	}
+	return n.logins.manager.Account(cfg)
 }
 
 // httpSource returns the status of the HTTP server that serves a name on this node, and its account.
@@ -125,57 +132,37 @@ func (n *Node) httpSource(name string) (SourceStatus, *oauth.Account, error) {
 	if server, ok := local.Source.(httpServer); ok && i >= 0 {
 		return sources[i], server.account, nil
 	}
+	if local.Callers != nil {
+		return SourceStatus{}, nil, tool.Errorf(tool.Invalid, tool.NotRun, "each caller of %q has credentials of its own, so name the identity (--as)", name)
+	}
 	return SourceStatus{}, nil, tool.Errorf(tool.NotFound, tool.NotRun, `this node has no server named %q with a valid "url"`, name)
 }
 
 // StartLogin begins an OAuth login to a source's server, and returns the URL for the user to open in
 // a browser on any machine. The browser ends at redirectURL, where nothing need listen; empty means
-// a loopback address. [Node.FinishLogin] completes it. All callers of the source share the login.
+// a loopback address. [Node.FinishLogin] completes it. All callers of the source share the login;
+// for one identity's own, see [Node.Credentials].
 func (n *Node) StartLogin(ctx context.Context, source, redirectURL string) (string, error) {
 	_, account, err := n.httpSource(source)
 	if err != nil {
 		return "", err
 	}
-	login, err := account.StartLogin(ctx, redirectURL)
-	if err != nil {
-		return "", loginError(ctx, source, err)
-	}
-	n.logins.mu.Lock()
-	earlier := n.logins.pending[source]
-	n.logins.pending[source] = login
-	n.logins.mu.Unlock()
-	if earlier != nil {
-		earlier.Cancel()
-	}
-	return login.URL, nil
+	address, err := account.StartLogin(ctx, oauth.LoginOptions{RedirectURL: redirectURL})
+	return address, loginError(ctx, source, err)
 }
 
-// FinishLogin takes the whole URL that the browser ended at, stores the tokens, and waits until
-// the source is ready. After a URL that is not this login's, it can be called again.
+// FinishLogin takes the whole URL that the browser ended at, on any replica, stores the tokens, and waits
+// until the source is ready. After a URL that is not this login's, it can be called again.
 func (n *Node) FinishLogin(ctx context.Context, source, redirectedURL string) error {
-	n.logins.mu.Lock()
-	login := n.logins.pending[source]
-	n.logins.mu.Unlock()
-	if login == nil {
-		return tool.Errorf(tool.NotFound, tool.NotRun, "no login to %q has begun, or it has been finished", source)
-	}
 	_, account, err := n.httpSource(source)
 	if err != nil {
 		return err
 	}
-	if !login.IsFor(account) {
-		return tool.Errorf(tool.Conflict, tool.NotRun, "%q has had another URL or client since the login began; begin it again", source)
-	}
-	if err := login.Finish(ctx, redirectedURL); err != nil {
+	if err := account.FinishLogin(ctx, redirectedURL, ""); err != nil {
 		n.recordEvent(Event{Kind: eventLoginFailed, Subject: source, Caller: tool.Program, Detail: describeFailure(err)})
 		return loginError(ctx, source, err)
 	}
 	n.recordEventDurably(ctx, Event{Kind: eventLogin, Subject: source, Caller: tool.Program})
-	n.logins.mu.Lock()
-	if n.logins.pending[source] == login {
-		delete(n.logins.pending, source)
-	}
-	n.logins.mu.Unlock()
 	status, _, err := n.httpSource(source)
 	if err != nil {
 		return err
@@ -189,7 +176,7 @@ func (n *Node) FinishLogin(ctx context.Context, source, redirectedURL string) er
 // Logout forgets the logins to a source on every replica, even if the source has been removed.
 // It does not tell the authorization server.
 func (n *Node) Logout(ctx context.Context, source string) error {
-	found, err := n.logins.manager.Logout(ctx, source)
+	found, err := n.logins.manager.Logout(ctx, oauth.Config{Source: source})
 	if found {
 		n.catalogues.Forget(source) // It was listed for the user who has logged out.
 		n.recordEventDurably(ctx, Event{Kind: eventLogout, Subject: source, Caller: tool.Program})
@@ -201,7 +188,13 @@ func (n *Node) Logout(ctx context.Context, source string) error {
 }
 
 func loginError(ctx context.Context, source string, err error) error {
+	if err == nil {
+		return nil
+	}
 	failure := tool.Errorf(cmp.Or(tool.CodeOf(err), tool.Invalid), tool.NotRun, "the login failed: %w", err)
+	if cause, ok := err.(*tool.Error); ok { //nolint:errorlint // a wrapper's words must be kept
+		failure.Message = "the login failed: " + cause.Message
+	}
 	switch {
 	case errors.Is(err, oauth.ErrRefused):
 		failure.Code = tool.Denied

@@ -43,6 +43,12 @@ func (n *Node) withMemory(local dispatch.LocalSource, server Server, configured 
 		Secrets:    source.Secrets(),
 		Configured: configured,
 	})
+	if perCaller, ok := local.Callers.(*perCallerServer); ok {
+		// What it publishes has every caller's own items, so it chooses what to keep.
+		last, _ := slot.Load()
+		perCaller.Remember(last, slot)
+		return local
+	}
 	local.Memory = slot
 	local.Remembered, local.FailedBefore = slot.Load()
 	return local

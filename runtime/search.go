@@ -43,7 +43,7 @@ func (n *Node) Search(ctx context.Context, query string, limit int, options ...C
 // findTools yields the caller's tools that fit a query, the best first. A query that is
 // exactly a tool's name puts that tool ahead of the rest.
 func (n *Node) findTools(ctx context.Context, caller *tool.Caller, query string) iter.Seq[*dispatch.Listing] {
-	n.dispatch.AwaitListing(ctx)
+	n.dispatch.AwaitListingFor(ctx, caller)
 	listings, index := n.searchIndex()
 	return func(yield func(*dispatch.Listing) bool) {
 		named := n.dispatch.Find(caller, tool.Tools, strings.TrimSpace(query))
@@ -68,7 +68,7 @@ func (n *Node) searchIndex() ([]*dispatch.Listing, *search.Index) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if changed := n.dispatch.Changed(); changed != s.validUntil {
-		listings := n.dispatch.List(&tool.Caller{Identity: tool.Program}, tool.Tools)
+		listings := n.dispatch.AllTools()
 		listings = slices.DeleteFunc(listings, (*dispatch.Listing).HiddenFromModel)
 		same := func(a, b *dispatch.Listing) bool {
 			return a.Address == b.Address && string(a.JSON()) == string(b.JSON())

@@ -12,9 +12,11 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/meshlite/meshlite/runtime/internal/credentials"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/runtime/internal/upstream"
 	"github.com/meshlite/meshlite/runtime/internal/upstream/child"
+	"github.com/meshlite/meshlite/runtime/internal/upstream/oauth"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -45,6 +47,9 @@ type Server struct {
 	HeadersHelper string `json:"headersHelper,omitempty"`
 	// OAuth says how to get tokens. With the zero value, a login registers a client by itself.
 	OAuth ServerOAuth `json:"oauth,omitzero"`
+	// Credentials "caller" gives each identity its own login, secrets, and connection or child. In Headers
+	// and Env, ${caller:NAME} is then that identity's secret. Empty or "node" has one set for all.
+	Credentials string `json:"credentials,omitempty"`
 
 	// Protocol pins the era, as "legacy" or "modern". Empty or "auto" detects it.
 	Protocol string `json:"protocol,omitempty"`
@@ -56,7 +61,7 @@ type Server struct {
 	// Start "demand" runs the server only while it is in use, and lists it from its last catalogue
 	// meanwhile. Empty or "always" keeps it running.
 	Start string `json:"start,omitempty"`
-	// IdleTimeout is how long a server on demand, or a client's own child, outlasts its last call.
+	// IdleTimeout is how long a server on demand, or a caller's own child, outlasts its last call.
 	// Zero means 5 minutes.
 	IdleTimeout time.Duration `json:"idleTimeout,omitempty"`
 
@@ -85,9 +90,9 @@ func (s Server) Check() error {
 	case s.IdleTimeout < 0:
 		return errors.New(`"idleTimeout" must not be negative`)
 	case s.URL != "":
-		return cmp.Or(s.endpoint().Check(), s.OAuth.check())
+		return cmp.Or(s.endpoint().Check(), s.OAuth.check(), s.checkCredentials())
 	default:
-		return nil
+		return s.checkCredentials()
 	}
 }
 
@@ -131,6 +136,50 @@ func (n *Node) AddMCPServer(ctx context.Context, name string, server *mcp.Server
 
 // newServer starts nothing and cannot fail: whatever is wrong is the error of the source's Run.
 func (n *Node) newServer(name string, server Server) dispatch.LocalSource {
+	local := dispatch.LocalSource{Name: name, Kind: "stdio", Settings: server.Settings}
+	if server.URL != "" {
+		local.Kind = "http"
+	}
+	if server.Start == "demand" && server.Credentials != callerCredentials {
+		local.IdleTimeout = cmp.Or(server.IdleTimeout, upstream.DefaultIdleTimeout)
+	}
+	opts := n.serverOptions(name, server)
+	switch err := server.Check(); {
+	case err != nil:
+		local.Source = misconfiguredSource{upstream.Broken(opts, err)}
+	case server.Credentials == callerCredentials:
+		source := n.newPerCallerServer(name, server)
+		local.Source = source
+		local.Callers = source
+		local.Builtin = credentials.LoginTool
+	case server.URL != "":
+		account := n.newAccount(credentials.Owner{Source: name}, server)
+		local.Source = httpServer{Source: n.newUpstream(opts, server, account), account: account}
+	default:
+		local.Source = n.newUpstream(opts, server, nil)
+	}
+	return local
+}
+
+// newUpstream returns the client of a server. The account is for one that has a URL, and may be nil.
+func (n *Node) newUpstream(opts upstream.Options, server Server, account *oauth.Account) *upstream.Source {
+	if server.URL != "" {
+		endpoint := server.endpoint()
+		endpoint.Proxy = n.cfg.Proxy
+		endpoint.HeadersHelper = server.headersHelper(opts.Name)
+		endpoint.Account = account
+		return upstream.HTTP(opts, endpoint)
+	}
+	return upstream.Command(opts, child.Command{
+		Path:       server.Command,
+		Args:       server.Args,
+		Dir:        server.Cwd,
+		Env:        server.Env,
+		InheritEnv: server.InheritEnv,
+	})
+}
+
+func (n *Node) serverOptions(name string, server Server) upstream.Options {
 	opts := n.upstreamOptions(name, server.Settings)
 	if server.Protocol != "auto" {
 		opts.Era = upstream.Era(server.Protocol)
@@ -139,33 +188,7 @@ func (n *Node) newServer(name string, server Server) dispatch.LocalSource {
 	opts.PerCaller = server.Share == "caller"
 	opts.IdleTimeout = server.IdleTimeout
 	opts.Secrets = append([]string{server.OAuth.ClientSecret}, server.Redact...)
-
-	local := dispatch.LocalSource{Name: name, Kind: "stdio", Settings: server.Settings}
-	if server.URL != "" {
-		local.Kind = "http"
-	}
-	if server.Start == "demand" {
-		local.IdleTimeout = cmp.Or(server.IdleTimeout, upstream.DefaultIdleTimeout)
-	}
-	switch err := server.Check(); {
-	case err != nil:
-		local.Source = misconfiguredSource{upstream.Broken(opts, err)}
-	case server.URL != "":
-		endpoint := server.endpoint()
-		endpoint.Proxy = n.cfg.Proxy
-		endpoint.HeadersHelper = server.headersHelper(name)
-		endpoint.Account = n.newAccount(name, server)
-		local.Source = httpServer{Source: upstream.HTTP(opts, endpoint), account: endpoint.Account}
-	default:
-		local.Source = upstream.Command(opts, child.Command{
-			Path:       server.Command,
-			Args:       server.Args,
-			Dir:        server.Cwd,
-			Env:        server.Env,
-			InheritEnv: server.InheritEnv,
-		})
-	}
-	return local
+	return opts
 }
 
 func (n *Node) upstreamOptions(name string, settings tool.Settings) upstream.Options {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/meshlite/meshlite/internal/clientfile"
@@ -159,13 +160,19 @@ type ConfiguredSource struct {
 }
 
 // Check returns why the source could not start, as far as that shows without starting it.
-// The warnings are about programs and files that this machine lacks. They are not errors,
-// since the configuration may be meant for another machine.
+// The warnings are about risky settings, and about programs and files that this machine lacks.
+// Those are not errors, since the configuration may be meant for another machine.
 func (s ConfiguredSource) Check() (warnings []string, err error) {
 	if err := s.spec.Check(); err != nil {
 		return nil, err
 	}
-	return s.spec.warnings(), nil
+	warnings = s.spec.warnings()
+	// A pattern with a wildcard never matches this header.
+	if slices.ContainsFunc(s.Settings.ForwardHeaders, func(name string) bool { return strings.EqualFold(name, "Authorization") }) {
+		warnings = append(warnings, `"forwardHeaders" names Authorization, which hands the source each caller's token for this node, `+
+			`if the node needs one; for a server, use "credentials": "caller" instead`)
+	}
+	return warnings, nil
 }
 
 // Sources lists the configuration's sources, by kind and then by name.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/runtime/internal/credentials"
 	"github.com/meshlite/meshlite/runtime/internal/substore"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
@@ -199,6 +200,11 @@ func (n *Node) deleteTenant(ctx context.Context, record tenantRecord) error {
 	}
 	if err := substore.Clear(ctx, n.shared, record.dataPrefix(), record.unchanged()); err != nil {
 		return err
+	}
+	for _, prefix := range credentials.TenantPrefixes(record.name) {
+		if err := substore.Clear(ctx, n.shared, prefix, record.unchanged()); err != nil {
+			return err
+		}
 	}
 	if err := n.tenants.modules.Release(ctx, record.moduleHolders()); err != nil {
 		return err

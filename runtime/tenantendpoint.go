@@ -25,7 +25,7 @@ func (t *Tenant) Handler() http.Handler {
 			http.Error(w, "the tenant is not available just now", http.StatusServiceUnavailable)
 		default:
 			defer l.release()
-			l.node.front.server.ServeHTTP(w, r)
+			l.node.serveEndpoint(w, r)
 		}
 	})
 }

@@ -189,7 +189,7 @@ func unknownTool(name string) tool.Result {
 
 func (v searchView) describeTool(ctx context.Context, call *tool.Call) tool.Result {
 	name := rawjson.GetString(call.Arguments, "name")
-	v.AwaitListing(ctx)
+	v.AwaitListingFor(ctx, &call.Caller)
 	definition := v.fullView.Tool(&call.Caller, name)
 	if definition == nil || v.IsForViewsOnly(&call.Caller, name) {
 		return unknownTool(name)

@@ -18,9 +18,10 @@ import (
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/daemon"
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/human"
 	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/tool"
 )
 
-// The commands for credentials: token for those of callers, and login for the node's own at a server.
+// The commands for credentials: token for those of callers, and login for those at a server.
 
 var tokenListing = listing[runtime.Token]{
 	header: []string{"NAME", "CREATED", "EXPIRES", "GROUPS", "ALLOW"},
@@ -123,6 +124,7 @@ type loginCommand struct {
 	*app
 	noBrowser bool
 	logout    bool
+	as        tool.Identity
 }
 
 func newLoginCommand(a *app) *cobra.Command {
@@ -131,31 +133,41 @@ func newLoginCommand(a *app) *cobra.Command {
 		Use:   "login SOURCE",
 		Short: "Log in to a server that uses OAuth",
 		Long: `Log in to a server that uses OAuth. Every caller of the node then shares that login.
+For a server with "credentials": "caller", --as says whose login it is.
 
 The address to open is printed on stdout. With no browser on this machine, open it on
 another, and paste here the address that the browser ends on, even if that page fails to load.`,
-		Example:           "meshlite login github\nmeshlite login github --logout",
+		Example:           "meshlite login github\nmeshlite login github --as token:ann\nmeshlite login github --logout",
 		Args:              argsBetween(1, 1),
 		ValidArgsFunction: a.completeSources,
 		RunE:              runE(c.run),
 	}
 	cmd.Flags().BoolVar(&c.noBrowser, "no-browser", false, "do not try to open a browser")
 	cmd.Flags().BoolVar(&c.logout, "logout", false, "forget the login")
+	cmd.Flags().Var(identityFlag{&c.as}, "as", "make it the login of this `identity` alone, such as token:ann")
 	return cmd
 }
 
 func (c *loginCommand) run(ctx context.Context, args []string) error {
 	source := args[0]
 	return c.launcher.WithNode(ctx, daemon.OnlySource(source), func(client *admin.Client) error {
-		if !c.logout {
-			return c.login(ctx, client, source)
+		if c.logout {
+			return c.logOut(ctx, client, source)
 		}
-		if _, err := admin.Logout.Do(ctx, client, source); err != nil {
-			return err
-		}
-		c.err.Printf("Logged out of %s.\n", source)
-		return nil
+		return c.login(ctx, client, source)
 	})
+}
+
+func (c *loginCommand) logOut(ctx context.Context, client *admin.Client, source string) (err error) {
+	if c.as == "" {
+		_, err = admin.Logout.Do(ctx, client, source)
+	} else {
+		_, err = admin.LogoutCaller.Do(ctx, client, admin.CredentialsRequest{Source: source, As: c.as})
+	}
+	if err == nil {
+		c.err.Printf("Logged out of %s.\n", source)
+	}
+	return err
 }
 
 // loginTimeout bounds the wait for the user.
@@ -172,7 +184,7 @@ func (c *loginCommand) login(ctx context.Context, client *admin.Client, source s
 	}
 	defer listener.Close()
 	callbackURL := "http://" + listener.Addr().String() + "/callback"
-	loginURL, err := admin.Login.Do(ctx, client, admin.LoginStep{Source: source, URL: callbackURL})
+	loginURL, err := admin.Login.Do(ctx, client, admin.LoginStep{Source: source, URL: callbackURL, As: c.as})
 	if err != nil {
 		return err
 	}
@@ -198,7 +210,7 @@ func (c *loginCommand) login(ctx context.Context, client *admin.Client, source s
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case redirect := <-redirects:
-		if _, err := admin.FinishLogin.Do(ctx, client, admin.LoginStep{Source: source, URL: redirect}); err != nil {
+		if _, err := admin.FinishLogin.Do(ctx, client, admin.LoginStep{Source: source, URL: redirect, As: c.as}); err != nil {
 			return err
 		}
 	}

@@ -73,6 +73,7 @@ what it needs for the moment.`,
 		newPeersCommand(a),
 		newTokenCommand(a),
 		newLoginCommand(a),
+		newSecretCommand(a),
 	)
 	root.AddCommand(newVersionCommand(a))
 	root.SetHelpCommand(newHelpCommand())

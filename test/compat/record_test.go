@@ -79,6 +79,7 @@ func makeStores(t *testing.T) *recording {
 	r.Tasks = map[string]string{}
 	r.addFinishedWork(t, hub)
 	r.addCredentials(t, hub, upstream)
+	r.addCallersCredentials(t, hub, upstream)
 	r.addSession(t, hub)
 	addPinAndCutResult(t, hub)
 	r.addPeers(t, hub, address)
@@ -135,6 +136,27 @@ func addPinAndCutResult(t *testing.T, hub *runtime.Node) {
 	source := nodetest.FixedSource{Catalogue: catalogue, Handler: nodetest.Says(strings.Repeat("a long text ", 100))}
 	testkit.Must(t, hub.AddSource(t.Context(), "files", source, tool.Settings{Pin: true, MaxResult: tool.KiB}))
 	nodetest.CallText(t, hub, "files/read", nil, runtime.As(tool.Local))
+}
+
+// addCallersCredentials leaves an identity with a secret, a login, and another login under way.
+func (r *recording) addCallersCredentials(t *testing.T, hub *runtime.Node, upstream *upstreamServer) {
+	ctx := t.Context()
+	testkit.Must(t, hub.AddServer(ctx, "own", runtime.Server{URL: upstream.URL + "/mcp", Credentials: "caller"}))
+	credentials := hub.Credentials("own", "token:ci")
+	testkit.Must(t, credentials.SetSecret(ctx, "KEY", "from an earlier release"))
+	address, err := credentials.StartLogin(ctx, "")
+	testkit.Must(t, err)
+	redirected, err := oauthtest.Browse(address)
+	testkit.Must(t, err)
+	testkit.Must(t, credentials.FinishLogin(ctx, redirected))
+	_, err = credentials.StartLogin(ctx, "")
+	testkit.Must(t, err)
+	testkit.Must(t, hub.Remove(ctx, "own"))
+	// The server knows one login at a time.
+	upstream.WithLock(func() {
+		upstream.Access = r.AccessToken
+		upstream.Refresh = r.RefreshToken
+	})
 }
 
 func (r *recording) addSession(t *testing.T, hub *runtime.Node) {

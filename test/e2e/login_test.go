@@ -6,8 +6,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/cookiejar"
 	"net/http/httptest"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -15,6 +17,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/oauthtest"
 	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/test/internal/nodetest"
 )
 
 // serveBehindOAuth starts an MCP server with the tool "hello", which is its own
@@ -50,9 +53,9 @@ func serveBehindOAuth(t *testing.T) string {
 }
 
 // startLogin runs "login", and returns the address that it says to open.
-func (s *site) startLogin() (login *process, address string, input io.Writer) {
+func (s *site) startLogin(flags ...string) (login *process, address string, input io.Writer) {
 	s.t.Helper()
-	cmd := s.command(context.Background(), "login", "up", "--no-browser")
+	cmd := s.command(context.Background(), append([]string{"login", "up", "--no-browser"}, flags...)...)
 	input, err := cmd.StdinPipe()
 	if err != nil {
 		s.t.Fatal(err)
@@ -117,4 +120,46 @@ func TestLoginSaysThatItsCallbackPortIsTaken(t *testing.T) {
 		t.Fatalf("the login ended with %d", code)
 	}
 	testkit.WantContains(t, login.stderr.String(), "You will have to paste", port)
+}
+
+func TestCommandsManageAnIdentitysOwnCredentials(t *testing.T) {
+	t.Parallel()
+	child := testkit.Program(t, "test/testdata/mcpserver")
+	s := newSite(t, fmt.Sprintf(`{"mcpServers": {
+		"up": {"url": %q, "oauth": {"clientId": "me"}, "credentials": "caller", "forwardHeaders": ["Authorization"]},
+		"child": {"command": %q, "env": {"KEY": "${caller:KEY}"}, "credentials": "caller"}}}`, serveBehindOAuth(t), child))
+	testkit.WantContains(t, s.try("check").stderr, `"forwardHeaders" names Authorization`)
+
+	// With no node running.
+	s.wantFailure("meshlite secret set child KEY --as program", "call", "child/about")
+	set := s.command(t.Context(), "secret", "set", "child", "KEY", "--as", "program")
+	set.Stdin = strings.NewReader("sesame\r\n")
+	testkit.Must(t, set.Run())
+	testkit.WantContains(t, s.run("call", "child/about"), `"KEY=sesame"`)
+	listed := s.run("secret", "list", "child", "--as", "program")
+	testkit.WantContains(t, listed, "KEY")
+	testkit.WantOmits(t, listed, "sesame")
+	login, address, input := s.startLogin("--as", "program")
+	redirected, err := oauthtest.Browse(address)
+	testkit.Must(t, err)
+	fmt.Fprintln(input, redirected)
+	if code := login.wait(); code != 0 || s.run("call", "up/hello") != "welcome" {
+		t.Fatalf("the login ended with %d", code)
+	}
+
+	node := s.serve()
+	s.run("secret", "remove", "child", "KEY", "--as", "program")
+	s.wantFailure("has no secret KEY", "call", "child/about")
+	s.run("login", "up", "--logout", "--as", "program")
+	s.wantFailure("meshlite login up --as program", "call", "up/hello")
+
+	// On a node with no tokens, a browser on its machine is the identity "local".
+	client := nodetest.DialHTTP(t, node.url, nodetest.Modern, "")
+	link := regexp.MustCompile(`http://\S+`).FindString(client.CallTool("up__hello").Text())
+	jar, err := cookiejar.New(nil)
+	testkit.Must(t, err)
+	page, err := (&http.Client{Jar: jar}).Get(link)
+	testkit.Must(t, err)
+	testkit.Must(t, page.Body.Close())
+	client.CallTool("up__hello").WantText(t, "welcome")
 }

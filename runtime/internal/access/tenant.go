@@ -21,6 +21,18 @@ func IsTenant(caller *tool.Caller) bool {
 	return found && name == caller.Tenant
 }
 
+// NameTenantsPrincipal notes, in a tenant at its host, which of the tenant's identities a call is for.
+// It goes in front of the origin, where no rule or rate of the host's sees it.
+func NameTenantsPrincipal(caller *tool.Caller, principal tool.Identity) {
+	caller.Origin = string(principal) + "\x00" + caller.Origin
+}
+
+// TenantsPrincipal returns what [NameTenantsPrincipal] has noted.
+func TenantsPrincipal(caller *tool.Caller) tool.Identity {
+	principal, _, _ := strings.Cut(caller.Origin, "\x00")
+	return tool.Identity(principal)
+}
+
 // A Share has the patterns of the host's addresses that a tenant may use.
 type Share []string
 

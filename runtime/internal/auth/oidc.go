@@ -43,6 +43,8 @@ type Issuer struct {
 	GroupsClaim string
 	// Scopes must all have been granted to a token.
 	Scopes []string
+	// ClientID and ClientSecret are those of the node as a client of the issuer, by which it signs browsers in.
+	ClientID, ClientSecret string
 	// Proxy chooses the proxy on the way to the issuer. Nil means none.
 	Proxy func(*http.Request) (*url.URL, error)
 }
@@ -53,12 +55,15 @@ var errMissingScope = errors.New("the token lacks a scope")
 // so a node starts, and accepts its own tokens, while the issuer is down.
 type jwtVerifier struct {
 	Issuer
-	client   *http.Client
-	validity *validity   // of every token of this issuer
-	hasKeys  atomic.Bool // a token has been verified, so the issuer's keys have been fetched
+	client *http.Client
+	// signInClient has a rate of its own, so that sign-ins cannot keep the keys from being fetched.
+	signInClient *http.Client
+	validity     *validity   // of every token of this issuer
+	hasKeys      atomic.Bool // a token has been verified, so the issuer's keys have been fetched
 
 	mu           sync.Mutex
 	discovered   *oidc.IDTokenVerifier // nil until discovery has worked
+	provider     *oidc.Provider        // likewise
 	discoveryErr error
 	failedAt     time.Time
 }
@@ -79,7 +84,9 @@ func newJWTVerifier(issuer Issuer, public *url.URL) (*jwtVerifier, error) {
 		limiter: rate.NewLimiter(issuerRequestsPerSecond, issuerRequestBurst),
 	}
 	client := &http.Client{Timeout: issuerTimeout, Transport: transport}
-	return &jwtVerifier{Issuer: issuer, client: client, validity: newValidity()}, nil
+	signIns := &issuerTransport{next: transport.next, limiter: rate.NewLimiter(signInsPerSecond, signInBurst)}
+	signInClient := &http.Client{Timeout: issuerTimeout, Transport: signIns}
+	return &jwtVerifier{Issuer: issuer, client: client, signInClient: signInClient, validity: newValidity()}, nil
 }
 
 // isSecureURL reports whether text is an HTTPS URL, or an HTTP URL on this machine.
@@ -118,6 +125,7 @@ func (v *jwtVerifier) discover() (*oidc.IDTokenVerifier, error) {
 		v.discoveryErr = v.unreachableError(err)
 		return nil, v.discoveryErr
 	}
+	v.provider = provider
 	v.discovered = provider.Verifier(&oidc.Config{SkipClientIDCheck: true}) // isForAudience checks that.
 	return v.discovered, nil
 }

@@ -195,6 +195,7 @@ func (d *Dispatcher) rateLimitAndDivert(active *activeCall, call *tool.Call) (to
 	// A detached call from a peer is the work of a task that the peer has made already.
 	askedForTask := call.Route.Detached && call.Route.Hops == 0
 	source := active.target.first()
+	source.scopeKeyToPrincipal(call)
 	var target TaskTarget
 	if !call.Route.Detached && d.decidesTaskMode(source, call) {
 		target.Mode = source.taskMode(call.Name)

@@ -68,7 +68,8 @@ func (d *Dispatcher) isVisible(caller *tool.Caller, listing *Listing) bool {
 
 // mayUse is isVisible for a listing that may be out of reach.
 func (d *Dispatcher) mayUse(caller *tool.Caller, listing *Listing) bool {
-	return d.rules.Check(caller, listing.Address, listing.isRemote()) != access.Deny
+	isOffered := listing.members[0].hasItem(caller, listing.kind, listing.item.Name)
+	return isOffered && d.rules.Check(caller, listing.Address, listing.isRemote()) != access.Deny
 }
 
 // Allows reports whether caller may use an address, whether or not anything is there.
@@ -83,7 +84,7 @@ func (d *Dispatcher) List(caller *tool.Caller, kind tool.Kind) []*Listing {
 	visible := make([]*Listing, 0, len(all))
 	for _, listing := range all {
 		if d.isVisible(caller, listing) {
-			visible = append(visible, listing)
+			visible = append(visible, d.forCaller(caller, listing))
 		}
 	}
 	return visible
@@ -95,7 +96,7 @@ func (d *Dispatcher) Find(caller *tool.Caller, kind tool.Kind, name string) *Lis
 	if listing == nil || !d.isVisible(caller, listing) {
 		return nil
 	}
-	return listing
+	return d.forCaller(caller, listing)
 }
 
 // Digest returns a number that changes when caller's list of one kind does.
@@ -126,7 +127,7 @@ func (d *Dispatcher) Instructions(caller *tool.Caller) string {
 	for _, list := range d.snapshot().names().lists {
 		for _, listing := range list {
 			source := listing.members[0]
-			instructions := source.Catalogue.Instructions
+			instructions := source.instructionsFor(caller)
 			if seen[source] || instructions == "" || !d.isVisible(caller, listing) {
 				continue
 			}

@@ -25,6 +25,11 @@ type LocalSource struct {
 	// which this node's task manager has.
 	StartsRuns bool
 
+	// Callers is nil unless each caller has lists of its own, which the source publishes together.
+	Callers CallerLists
+	// Builtin names a tool that the node itself defines for the source, and that a pin leaves alone.
+	Builtin string
+
 	// IdleTimeout, Remembered and Memory are those of [supervise.Options].
 	IdleTimeout time.Duration
 	Remembered  *tool.Catalogue

@@ -52,7 +52,7 @@ func (d *Dispatcher) catalogueObserverLocked(state *sourceState, log *slog.Logge
 		if state.pin == nil {
 			return
 		}
-		tools := published.Tools[:min(len(published.Tools), d.cfg.Limits.SourceTools)]
+		tools, _ := state.splitBuiltin(published.Tools[:min(len(published.Tools), d.cfg.Limits.SourceTools)])
 		state.pin.See(tools)
 		_, held := state.pin.Approvals().Split(withoutExcluded(tools, &state.local.Settings, state.local.Name))
 		if len(held) > 0 {
@@ -62,6 +62,15 @@ func (d *Dispatcher) catalogueObserverLocked(state *sourceState, log *slog.Logge
 			}
 		}
 	}
+}
+
+// splitBuiltin sets [LocalSource.Builtin] apart from the tools that came from outside the node.
+func (s *sourceState) splitBuiltin(tools []tool.Item) (others, builtin []tool.Item) {
+	i := slices.IndexFunc(tools, func(item tool.Item) bool { return item.Name == s.local.Builtin })
+	if i < 0 || s.local.Builtin == "" {
+		return tools, nil
+	}
+	return slices.Concat(tools[:i], tools[i+1:]), tools[i : i+1]
 }
 
 func (d *Dispatcher) reportChanges(log *slog.Logger, source string, older, newer []tool.Item) {
@@ -121,7 +130,7 @@ func heldNotes(approvals *pins.Approvals, held []tool.Item) []string {
 // for a source to start, which then offers something other than its remembered catalogue.
 func (s *sourceState) checkStillApproved(lookedUpIn *tool.Catalogue, name string) error {
 	published := s.supervisor.Status().Catalogue
-	if published == lookedUpIn {
+	if published == lookedUpIn || name == s.local.Builtin {
 		return nil
 	}
 	i := slices.IndexFunc(published.Tools, func(item tool.Item) bool { return item.Name == name })

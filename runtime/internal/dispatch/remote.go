@@ -103,7 +103,8 @@ func (d *Dispatcher) Offers(peer *tool.Caller) []Offer {
 	for _, source := range local {
 		offer := source.Offer
 		offer.Catalogue = filterCatalogue(source.index().catalogue, func(kind tool.Kind, name string) bool {
-			return d.rules.Check(peer, itemAddress("", source.Source, kind, name), source.remote) != access.Deny
+			isOffered := source.hasItem(peer, kind, name)
+			return isOffered && d.rules.Check(peer, itemAddress("", source.Source, kind, name), source.remote) != access.Deny
 		})
 		if offer.Catalogue == nil && source.Start != "" && d.rules.CouldAllowSource(peer, source.Source) {
 			// The peer learns that the source is starting, so that its calls can wait for it.

@@ -124,7 +124,7 @@ func (s *scope) mirror() {
 
 // looksLike reports whether a shared source is the same as other, which may be nil.
 func (s *sourceSnapshot) looksLike(other *sourceSnapshot) bool {
-	if other == nil || s.gone != other.gone || s.hops != other.hops || s.trusted != other.trusted {
+	if other == nil || s.gone != other.gone || s.hops != other.hops || s.trusted != other.trusted || s.callers != other.callers {
 		return false
 	}
 	return reflect.DeepEqual(s.Offer, other.Offer)
@@ -139,10 +139,12 @@ func (s *scope) viewOf(snap *snapshot, source *sourceSnapshot) *sourceSnapshot {
 		address := itemAddress(node, source.Source, kind, name)
 		return share.Match(address) && s.host.rules.Check(&caller, address, source.remote) != access.Deny
 	}
-	catalogue := filterCatalogue(source.index().catalogue, allowed)
+	catalogue := filterCatalogue(source.index().catalogue, func(kind tool.Kind, name string) bool {
+		return allowed(kind, name) && (source.callers == nil || source.callers.OffersToTenant(s.tenant, kind, name))
+	})
 	// A pattern's last part, taken as a tool's name, is one that the pattern matches.
 	couldMatch := func(pattern string) bool { return allowed(tool.Tools, path.Base(pattern)) }
-	if catalogue == nil && source.Start != "" && slices.ContainsFunc(share, couldMatch) {
+	if catalogue == nil && (source.Start != "" || source.callers != nil) && slices.ContainsFunc(share, couldMatch) {
 		catalogue = &tool.Catalogue{} // The tenant's calls can wait for it to start.
 	}
 	if catalogue == nil {
@@ -156,10 +158,13 @@ func (s *scope) viewOf(snap *snapshot, source *sourceSnapshot) *sourceSnapshot {
 		gone:    source.gone,
 		hops:    source.hops,
 		trusted: source.trusted,
-		handler: s.handlerFor(sourceKey{source.Node, source.Source}, node),
+		handler: s.handlerFor(sourceKey{source.Node, source.Source}, node, source.callers != nil),
 	}
 	if source.remote {
 		view.Node = source.Node
+	}
+	if source.callers != nil {
+		view.callers = sharedLists{CallerLists: source.callers, scope: s}
 	}
 	// The host applies the other settings itself. With no ForwardHeaders, no header leaves the tenant.
 	view.Settings = tool.Settings{
@@ -176,8 +181,8 @@ func (s *scope) viewOf(snap *snapshot, source *sourceSnapshot) *sourceSnapshot {
 }
 
 // handlerFor returns the handler that passes calls to one of the host's sources. addressNode is the
-// node's part of its addresses there.
-func (s *scope) handlerFor(key sourceKey, addressNode string) tool.Handler {
+// node's part of its addresses there, and perCaller says that each identity has its own credentials for it.
+func (s *scope) handlerFor(key sourceKey, addressNode string, perCaller bool) tool.Handler {
 	return func(ctx context.Context, call *tool.Call) (tool.Result, error) {
 		if call.Method == MethodRefreshLists {
 			return tool.Result{JSON: []byte("{}")}, nil // prepareListing has told the host.
@@ -194,7 +199,11 @@ func (s *scope) handlerFor(key sourceKey, addressNode string) tool.Handler {
 		if call.Back != nil {
 			call.Back = sharedBack{Back: call.Back, scope: s, address: address}
 		}
-		call.Caller = s.callerAtHost(&call.Caller)
+		if perCaller {
+			call.Caller = *s.principalAtHost(&call.Caller)
+		} else {
+			call.Caller = s.callerAtHost(&call.Caller)
+		}
 		call.Route.Node = key.node
 		call.Route.Source = key.source
 		call.Route.Hops++

@@ -18,6 +18,8 @@ type snapshot struct {
 	// unpublished are the enabled local sources that have yet to give a catalogue, or that are
 	// starting with a remembered one.
 	unpublished []*sourceSnapshot
+	// perCaller are the sources whose callers each have lists of their own.
+	perCaller []*sourceSnapshot
 	// remoteStarting says that a source of another node is on its first start.
 	remoteStarting bool
 	// reserved has the names and prefixes of the local sources that are not in a pool.
@@ -62,6 +64,11 @@ func (d *Dispatcher) buildSnapshotLocked() *snapshot {
 		}
 		if source.Start != "" {
 			snap.unpublished = append(snap.unpublished, source)
+		}
+	}
+	for _, source := range slices.Concat(snap.local, snap.remote) {
+		if source.callers != nil {
+			snap.perCaller = append(snap.perCaller, source)
 		}
 	}
 	snap.remoteStarting = slices.ContainsFunc(snap.remote, (*sourceSnapshot).isStarting)
@@ -143,7 +150,8 @@ func (d *Dispatcher) refreshViewLocked(state *sourceState) *sourceSnapshot {
 		view.Start = firstStartOf(status)
 		view.handler = state.local.Source.Call
 		if state.onDemand() {
-			view.handler = state.leasingHandler(&d.cfg.Limits)
+			callTimeout := max(d.cfg.Limits.CallTimeout, state.local.Settings.Timeout)
+			view.handler = state.supervisor.LeasingHandler(callTimeout, d.cfg.Limits.TaskTimeout)
 		}
 		d.shapeViewLocked(view, status.Catalogue)
 	}

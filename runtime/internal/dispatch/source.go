@@ -64,6 +64,8 @@ type sourceSnapshot struct {
 	// trusted lets the source join a pool, and set its own prefix. A local source always is.
 	trusted bool
 	handler tool.Handler
+	// callers is [LocalSource.Callers] of an enabled local source, or of one that a host shares.
+	callers CallerLists
 	// published is a local source's catalogue as its supervisor has it, before any tool is left out.
 	published *tool.Catalogue
 	// held has the tools of that catalogue which await approval.
@@ -168,6 +170,9 @@ type AbandonedError struct {
 }
 
 func (e *AbandonedError) Error() string { return e.Failure.Error() }
+
+// onDemand reports whether a local source runs only while it is used.
+func (s *sourceState) onDemand() bool { return s.local.IdleTimeout > 0 }
 
 // stop ends a local source, and waits for it.
 func (s *sourceState) stop() {

@@ -37,6 +37,9 @@ func (d *Dispatcher) shapeViewLocked(view *sourceSnapshot, published *tool.Catal
 	filter.apply(view.sourceState, published, d.cfg.Limits.SourceTools)
 	view.Catalogue = filter.offered
 	view.held = filter.held
+	if callers := view.local.Callers; callers != nil {
+		view.callers = shapedLists{CallerLists: callers, settings: cmp.Or(filter.successor, &view.local.Settings), pinned: view.pin != nil}
+	}
 	if view.pin != nil {
 		view.handler = view.pinnedHandler(published, view.handler)
 	}
@@ -74,7 +77,9 @@ func (f *toolFilter) apply(state *sourceState, published *tool.Catalogue, maxToo
 	name := state.local.Name
 	tools := withoutExcluded(withoutExcluded(published.Tools, settings, name), latest, name)
 	if approvals != nil {
-		tools, f.held = approvals.Split(tools)
+		servers, builtin := state.splitBuiltin(tools)
+		tools, f.held = approvals.Split(servers)
+		tools = slices.Concat(tools, builtin)
 		f.held = f.held[:min(len(f.held), maxTools)]
 	}
 	var overrideNotes []string

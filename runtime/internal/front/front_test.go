@@ -43,14 +43,14 @@ func (v handlerView) Definitions(caller *tool.Caller, _ tool.Kind) []json.RawMes
 
 var definition = json.RawMessage(`{"name":"echo","inputSchema":{"type":"object"}}`)
 
-func (handlerView) Tool(*tool.Caller, string) json.RawMessage { return definition }
-func (handlerView) AwaitListing(context.Context)              {}
-func (handlerView) AwaitStart(context.Context)                {}
-func (handlerView) Instructions(*tool.Caller) string          { return "" }
-func (handlerView) HasPrivateLists() bool                     { return false }
-func (handlerView) ListsVaryByClient() bool                   { return false }
-func (handlerView) Changed() <-chan struct{}                  { return nil }
-func (handlerView) Digest(*tool.Caller, tool.Kind) uint64     { return 0 }
+func (handlerView) Tool(*tool.Caller, string) json.RawMessage     { return definition }
+func (handlerView) AwaitListingFor(context.Context, *tool.Caller) {}
+func (handlerView) AwaitStartFor(context.Context, *tool.Caller)   {}
+func (handlerView) Instructions(*tool.Caller) string              { return "" }
+func (handlerView) HasPrivateLists() bool                         { return false }
+func (handlerView) ListsVaryByClient() bool                       { return false }
+func (handlerView) Changed() <-chan struct{}                      { return nil }
+func (handlerView) Digest(*tool.Caller, tool.Kind) uint64         { return 0 }
 
 // newServer returns a server that closes with the test.
 func newServer(t testing.TB, limits tool.Limits, handler tool.Handler) *Server {

@@ -36,7 +36,7 @@ func (req *inboundRequest) discover(ctx context.Context) (json.RawMessage, error
 }
 
 func (req *inboundRequest) addInstructions(ctx context.Context, result *rawjson.Object) {
-	req.view.AwaitStart(ctx)
+	req.view.AwaitStartFor(ctx, &req.call.Caller)
 	if instructions := req.view.Instructions(&req.call.Caller); instructions != "" {
 		result.AddString("instructions", instructions)
 	}

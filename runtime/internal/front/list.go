@@ -35,7 +35,7 @@ func (req *inboundRequest) list(ctx context.Context) (json.RawMessage, error) {
 		return nil, invalidParams("the cursor is not one that this server gave out")
 	}
 	kind, _ := listKindOf(req.Method)
-	req.view.AwaitListing(ctx)
+	req.view.AwaitListingFor(ctx, &req.call.Caller)
 	all := req.view.Definitions(&req.call.Caller, kind)
 	rest := all[min(from, len(all)):]
 	room := int(req.server.cfg.Limits.Message) / 8 * 7 // an eighth is left for the envelope and for edits

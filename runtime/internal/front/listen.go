@@ -77,7 +77,7 @@ func (req *inboundRequest) listen(ctx context.Context) (json.RawMessage, error) 
 	if resume != nil {
 		stream.resume(listening, filter.URIs)
 	} else {
-		req.view.AwaitStart(listening)
+		req.view.AwaitStartFor(listening, &req.call.Caller)
 		seen.update(req.view, &req.call.Caller, filter.kinds()) // only later changes are notified
 		filter.URIs = stream.subscribe(listening, filter.URIs)
 		if err := stream.acknowledge(ctx, filter); err != nil {

@@ -47,10 +47,10 @@ type View interface {
 	// CallAllRounds serves all the rounds of a call, and puts their questions to call.Ask.
 	CallAllRounds(ctx context.Context, call *tool.Call) (tool.Result, error)
 
-	// AwaitStart waits briefly for the sources that are on their first start.
-	AwaitStart(ctx context.Context)
-	// AwaitListing waits for them as long as a listing may.
-	AwaitListing(ctx context.Context)
+	// AwaitStartFor waits briefly for the sources whose lists, for this caller, are not known yet.
+	AwaitStartFor(ctx context.Context, caller *tool.Caller)
+	// AwaitListingFor waits for them as long as a listing may.
+	AwaitListingFor(ctx context.Context, caller *tool.Caller)
 
 	// Definitions returns one of the caller's lists, as valid JSON objects in a stable order.
 	Definitions(caller *tool.Caller, kind tool.Kind) []json.RawMessage

@@ -160,6 +160,20 @@ func (s *Supervisor) stopIfIdle() {
 	})
 }
 
+// Yield stops a ready source before its idle timeout has passed, unless it is held or leased.
+// It reports whether the source is stopping.
+func (s *Supervisor) Yield() bool {
+	s.mu.Lock()
+	keepUntil := s.usage.keepUntil
+	s.usage.keepUntil = time.Time{}
+	if !s.isUnusedLocked() {
+		s.usage.keepUntil = keepUntil
+	}
+	s.mu.Unlock()
+	s.stopIfIdle()
+	return s.Status().State == Idle
+}
+
 // rest is for a source that has exited. Its leases end, and if it has a catalogue to be listed from,
 // its next start waits for a call. ctx has ended if the source was stopped on purpose.
 func (s *Supervisor) rest(ctx context.Context) {

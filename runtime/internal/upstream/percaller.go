@@ -13,7 +13,7 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// maxCallerServers bounds the sessions, and so the children, that one source has for its callers.
+// maxCallerServers is what an [Options.MaxCallers] of zero means.
 const maxCallerServers = 64
 
 // A callerKey says which callers share a callerServer.
@@ -89,8 +89,8 @@ func (t *callerServers) rootsOf(key callerKey) *callerRoots {
 
 // makeRoomLocked reports whether the table has room for another server. If it is full, the
 // server that has been idle for longest is stopped.
-func (t *callerServers) makeRoomLocked() bool {
-	if len(t.byKey) < maxCallerServers {
+func (t *callerServers) makeRoomLocked(limit int) bool {
+	if len(t.byKey) < limit {
 		return true
 	}
 	var oldest *callerServer
@@ -166,8 +166,8 @@ func (src *Source) findOrStartCallerServer(key callerKey, roots *callerRoots) (*
 	server := table.byKey[key]
 	switch {
 	case server == nil:
-		if !table.makeRoomLocked() {
-			return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%d other callers are each using a server of their own", maxCallerServers)
+		if !table.makeRoomLocked(src.opts.MaxCallers) {
+			return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%d other callers are each using a server of their own", src.opts.MaxCallers)
 		}
 		server = src.startCallerServerLocked(key, roots, 0)
 	case server.holder.err() != nil:

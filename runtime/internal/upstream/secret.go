@@ -63,7 +63,8 @@ func (s secrets) excerpt(data []byte) string {
 	return strings.Join(strings.Fields(text), " ") + ellipsis
 }
 
-// redactError returns err, or if its message holds a secret, a redacted copy without its cause.
+// redactError returns err, or if its message holds a secret, a redacted copy. Of its causes,
+// that keeps only the need for a login.
 func (s secrets) redactError(err error) error {
 	message := messageOf(err)
 	redacted := s.Redact(message)
@@ -71,7 +72,7 @@ func (s secrets) redactError(err error) error {
 		return err
 	}
 	if failure, ok := errors.AsType[*tool.Error](err); ok {
-		return &tool.Error{Code: failure.Code, Outcome: failure.Outcome, Message: redacted, RetryAfter: failure.RetryAfter}
+		return &tool.Error{Code: failure.Code, Outcome: failure.Outcome, Message: redacted, RetryAfter: failure.RetryAfter, Cause: loginNeeded(err)}
 	}
 	return errors.New(redacted)
 }

@@ -23,6 +23,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/internal/rawjson"
+	"github.com/meshlite/meshlite/runtime/internal/upstream/oauth"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -54,6 +55,8 @@ type Options struct {
 	// without a call. Zero means 5 minutes.
 	PerCaller   bool
 	IdleTimeout time.Duration
+	// MaxCallers bounds those sessions, and so the children. Zero means 64.
+	MaxCallers int
 
 	// StartTimeout bounds each handshake. Zero means a minute.
 	StartTimeout time.Duration
@@ -117,6 +120,7 @@ type transport interface {
 // configuration names another server, since the cached variant is valid for only one.
 func newSource(opts Options, transport transport, identity string) *Source {
 	opts.IdleTimeout = cmp.Or(opts.IdleTimeout, DefaultIdleTimeout)
+	opts.MaxCallers = cmp.Or(opts.MaxCallers, maxCallerServers)
 	opts.StartTimeout = cmp.Or(opts.StartTimeout, time.Minute)
 	opts.Log = opts.Log.With("source", opts.Name)
 	src := &Source{
@@ -238,7 +242,17 @@ func (state *holderState) callError() *tool.Error {
 	if tool.CodeOf(state.err) == tool.Denied {
 		code = tool.Denied
 	}
-	return tool.Errorf(code, tool.NotRun, "%s", messageOf(state.err))
+	failure := tool.Errorf(code, tool.NotRun, "%s", messageOf(state.err))
+	failure.Cause = loginNeeded(state.err)
+	return failure
+}
+
+// loginNeeded returns the [oauth.LoginNeeded] among an error's causes, or nil.
+func loginNeeded(err error) error {
+	if needed, ok := errors.AsType[oauth.LoginNeeded](err); ok {
+		return needed
+	}
+	return nil
 }
 
 func (h *sessionHolder) setConnecting()      { h.set(&holderState{}) }

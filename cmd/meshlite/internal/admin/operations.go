@@ -21,6 +21,7 @@ func operations() []handler {
 		HeldTools, Approve,
 		Invite, Join, Peers, RemovePeer,
 		NeedsCredentials, CreateToken, Tokens, RevokeToken, Login, FinishLogin, Logout,
+		SetSecret, Secrets, RemoveSecret, LogoutCaller,
 		StartTask, findTasks, Task, WaitTask, FollowTask, AnswerTask, SignalTask, TaskSteps, CancelTask,
 		Calls, FollowCalls, Events, FollowEvents,
 		backup, exportPluginState, ErasePluginState,
@@ -239,15 +240,23 @@ type LoginStep struct {
 	Source string `json:"source"`
 	// URL is where the browser is to be sent back to, or where it was.
 	URL string `json:"url"`
+	// As is whose login it is. Empty means the node's.
+	As tool.Identity `json:"as,omitzero"`
 }
 
 // Login begins a login, and gives the URL for the user to open.
 var Login = define("login", func(ctx context.Context, e *exchange, step LoginStep) (string, error) {
+	if step.As != "" {
+		return e.node.Credentials(step.Source, step.As).StartLogin(ctx, step.URL)
+	}
 	return e.node.StartLogin(ctx, step.Source, step.URL)
 })
 
 // FinishLogin ends a login, and stores its tokens.
 var FinishLogin = define("login/finish", func(ctx context.Context, e *exchange, step LoginStep) (None, error) {
+	if step.As != "" {
+		return None{}, e.node.Credentials(step.Source, step.As).FinishLogin(ctx, step.URL)
+	}
 	return None{}, e.node.FinishLogin(ctx, step.Source, step.URL)
 })
 

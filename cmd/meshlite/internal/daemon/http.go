@@ -73,7 +73,7 @@ func (s *service) listen() (endpoints, error) {
 
 func mountMCP(routes *http.ServeMux, node *runtime.Node) {
 	handler := node.Handler()
-	for _, pattern := range []string{"/mcp", "/mcp/{$}", runtime.OAuthMetadataPath, runtime.OAuthMetadataPath + "/"} {
+	for _, pattern := range []string{"/mcp", "/mcp/{$}", "/mcp/login/", runtime.OAuthMetadataPath, runtime.OAuthMetadataPath + "/"} {
 		routes.Handle(pattern, handler)
 	}
 }

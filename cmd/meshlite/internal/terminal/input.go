@@ -5,13 +5,17 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"strings"
 	"sync"
+
+	"golang.org/x/term"
 )
 
 // An Input reads a stream, such as stdin, whose own reads cannot be interrupted. It takes
 // nothing from the stream before it is first used. One goroutine may use it at a time.
 type Input struct {
+	stream  io.Reader
 	start   func() // starts pump, once
 	chunks  chan []byte
 	err     error  // set before chunks is closed
@@ -20,7 +24,7 @@ type Input struct {
 
 // NewInput returns an Input that reads stream.
 func NewInput(stream io.Reader) *Input {
-	in := &Input{chunks: make(chan []byte)}
+	in := &Input{stream: stream, chunks: make(chan []byte)}
 	in.start = sync.OnceFunc(func() { go in.pump(stream) })
 	return in
 }
@@ -75,6 +79,33 @@ func (in *Input) Line(ctx context.Context) (string, error) {
 		}
 	}
 	return strings.TrimSuffix(string(line), "\r"), nil
+}
+
+// Secret returns up to limit bytes of an input that has not been used. From a terminal it returns
+// one line, which it asks for with prompt, and which is not shown as it is typed.
+func (in *Input) Secret(ctx context.Context, limit int64, prompt func()) ([]byte, error) {
+	file, isFile := in.stream.(*os.File)
+	if !isFile || !term.IsTerminal(int(file.Fd())) {
+		return io.ReadAll(io.LimitReader(in.Reader(ctx), limit))
+	}
+	state, err := term.GetState(int(file.Fd()))
+	if err != nil {
+		return nil, err
+	}
+	prompt()
+	var line []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		line, err = term.ReadPassword(int(file.Fd()))
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return line, err
+	case <-ctx.Done():
+		return nil, errors.Join(context.Cause(ctx), term.Restore(int(file.Fd()), state))
+	}
 }
 
 // Reader returns a reader of the rest, which fails when ctx ends.

@@ -2,8 +2,9 @@
 //
 // A node has one [Manager], which makes an [Account] for each such server. Start reading at
 // [Account.Token] and [Account.HandleChallenge], which come before and after an HTTP request.
-// A user's login is in login.go, the renewal of a token in renew.go, and its storage in record.go.
-// Both find the authorization server through discovery.go, and provider.go has the habits of some.
+// A user's login is in login.go and pending.go, the renewal of a token in renew.go, and its storage in
+// record.go. Both find the authorization server through discovery.go, and provider.go has the
+// habits of some.
 package oauth
 
 import (
@@ -36,10 +37,19 @@ var (
 	ErrRefused = errors.New("not authorized")
 )
 
+// A LoginNeeded is an error that a login may cure. It wraps [ErrNoLogin] or [ErrRefused].
+type LoginNeeded struct{ error }
+
+func (e LoginNeeded) Unwrap() error { return e.error }
+
 // Config describes how to get tokens for one server.
 type Config struct {
 	// Source is the source's name, and URL is its server's.
 	Source, URL string
+	// Caller is whose tokens they are, as a path that names the source too. Empty means the node's.
+	Caller string
+	// LoginAdvice ends the message of an error that a login may cure.
+	LoginAdvice string
 
 	// ClientID and ClientSecret are of a registered client. With no ID, a login registers one.
 	ClientID, ClientSecret string
@@ -64,6 +74,14 @@ type Config struct {
 	Proxy func(*http.Request) (*url.URL, error)
 	TLS   *tls.Config
 	Log   *slog.Logger
+}
+
+// folder is the part of the store's keys that a login keeps when its source gets another URL or client.
+func (c Config) folder() string {
+	if c.Caller != "" {
+		return callersFolder + c.Caller
+	}
+	return c.Source
 }
 
 func (c Config) addParams(params url.Values) {
@@ -121,7 +139,7 @@ func (m *Manager) Account(cfg Config) *Account {
 		a.resource = serverURL.String()
 	}
 	// A token is for one server, and must not follow the source's name to another.
-	a.id = fmt.Sprintf("%s/%.8x", cfg.Source, sha256.Sum256([]byte(a.resource+" "+cfg.ClientID)))
+	a.id = fmt.Sprintf("%s/%.8x", cfg.folder(), sha256.Sum256([]byte(a.resource+" "+cfg.ClientID)))
 	a.guard = newAddressGuard(cfg)
 	a.client = &http.Client{Transport: a.guard.open, Timeout: requestTimeout, CheckRedirect: redirectWithinOrigin}
 	a.metadataClient = &http.Client{Transport: a.guard, Timeout: requestTimeout, CheckRedirect: redirectWithoutDowngrade}
@@ -165,13 +183,13 @@ func (a *Account) HandleChallenge(ctx context.Context, token string, response *h
 		a.addMissingScopes(ctx, scopes)
 		// Only an unattended account can get more scopes without its user.
 		if !a.cfg.Unattended || retried {
-			return fmt.Errorf("%w: the server wants the scope %.200q%s", ErrRefused, strings.Join(scopes, " "), a.loginAdvice())
+			return a.withLoginAdvice(fmt.Errorf("%w: the server wants the scope %.200q", ErrRefused, strings.Join(scopes, " ")))
 		}
 	} else {
 		a.recordChallenge(response)
 	}
 	if retried {
-		return fmt.Errorf("%w: the server answered HTTP 401 to a new token%s", ErrRefused, a.loginAdvice())
+		return a.withLoginAdvice(fmt.Errorf("%w: the server answered HTTP 401 to a new token", ErrRefused))
 	}
 	// A renewal that another call started may not know that the token was rejected.
 	for !a.record.Load().isCurrent(&token) {
@@ -183,14 +201,14 @@ func (a *Account) HandleChallenge(ctx context.Context, token string, response *h
 	return nil
 }
 
-// loginAdvice ends the message of an error that a login may cure.
-func (a *Account) loginAdvice() string {
+// withLoginAdvice marks an error as one that a login may cure, unless the account has no user.
+func (a *Account) withLoginAdvice(err error) error {
 	if a.cfg.Unattended {
-		return ""
+		return err
 	}
-	return fmt.Sprintf("; run `meshlite login %s`", a.cfg.Source)
+	return LoginNeeded{fmt.Errorf("%w%s", err, a.cfg.LoginAdvice)}
 }
 
 func (a *Account) noLoginError(why string) error {
-	return fmt.Errorf("the source %w, since %s%s", ErrNoLogin, why, a.loginAdvice())
+	return a.withLoginAdvice(fmt.Errorf("the source %w, since %s", ErrNoLogin, why))
 }

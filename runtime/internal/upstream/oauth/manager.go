@@ -14,6 +14,10 @@ const (
 	// These start the store's keys for an account's record, and for the lock on its refresh.
 	recordPrefix      = "oauth/"
 	refreshLockPrefix = "refresh/"
+	// callersFolder follows them in the keys of callers' own logins. No source can have that name.
+	callersFolder = "*/"
+	// CallersPrefix and a [Config.Caller] start the keys of that caller's tokens.
+	CallersPrefix = recordPrefix + callersFolder
 
 	// lockTimeout is longer than a lock is held by a refresh whose request hangs.
 	lockTimeout = 2 * requestTimeout
@@ -71,19 +75,19 @@ func (m *Manager) Close(ctx context.Context) error {
 	return nil
 }
 
-// Logout deletes the tokens of a source, whichever URL and client it had for them, and
-// reports whether there were any.
-func (m *Manager) Logout(ctx context.Context, source string) (found bool, err error) {
-	for entry, err := range store.All(ctx, m.store, recordPrefix+source+"/") {
-		if err == nil {
-			_, err = m.apply(ctx, store.Batch{Delete: []string{entry.Key}})
-		}
+// Logout deletes the tokens of a config's source and caller, whichever URL and client it had for
+// them, and any login under way. It reports whether there were tokens. The other keys go with them.
+func (m *Manager) Logout(ctx context.Context, cfg Config, otherKeys ...string) (found bool, err error) {
+	batch := store.Batch{Delete: append([]string{pendingKey(cfg.folder())}, otherKeys...)}
+	for entry, err := range store.All(ctx, m.store, recordPrefix+cfg.folder()+"/") {
 		if err != nil {
-			return found, err
+			return false, err
 		}
+		batch.Delete = append(batch.Delete, entry.Key)
 		found = true
 	}
-	return found, nil
+	_, err = m.apply(ctx, batch)
+	return found, err
 }
 
 // apply writes a batch, which this node's accounts see without waiting for the watch.

@@ -138,9 +138,12 @@ func (a *Account) saveRefreshed(record tokenRecord) error {
 	return err
 }
 
-// saveLogin stores a login's record over any other. Accounts find it as they would another replica's.
-func (a *Account) saveLogin(ctx context.Context, record *tokenRecord) error {
-	_, err := a.manager.apply(ctx, a.putBatch(record))
+// saveLogin stores a login's record over any other, and the other values with it. Accounts find it
+// as they would another replica's.
+func (a *Account) saveLogin(ctx context.Context, record *tokenRecord, others []store.Put) error {
+	batch := a.putBatch(record)
+	batch.Put = append(batch.Put, others...)
+	_, err := a.manager.apply(ctx, batch)
 	return err
 }
 

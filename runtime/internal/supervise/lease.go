@@ -1,4 +1,4 @@
-package dispatch
+package supervise
 
 // This file keeps a source that runs on demand alive for the work that it has between calls.
 
@@ -13,33 +13,31 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// onDemand reports whether a local source runs only while it is used.
-func (s *sourceState) onDemand() bool { return s.local.IdleTimeout > 0 }
-
-// leasingHandler returns the handler of a source that runs on demand. A task of the source's own,
+// LeasingHandler returns the handler of a source that runs on demand. A task of the source's own,
 // or a question with which it ended a round, may exist only in its memory, so each takes a lease.
-func (s *sourceState) leasingHandler(limits *tool.Limits) tool.Handler {
+// The timeouts bound those leases. Whoever calls the handler must hold the source.
+func (s *Supervisor) LeasingHandler(callTimeout, taskTimeout time.Duration) tool.Handler {
 	return func(ctx context.Context, call *tool.Call) (tool.Result, error) {
 		method, name, requestState := call.Method, call.Name, call.RequestState // the source may change the call
-		result, err := s.local.Source.Call(ctx, call)
+		result, err := s.source.Call(ctx, call)
 		if _, refused := errors.AsType[*tool.RPCError](err); refused && method == tool.GetTask {
-			s.supervisor.EndLease(leaseKey("task", name))
+			s.EndLease(leaseKey("task", name))
 		}
 		if err != nil {
 			return result, err
 		}
 		if requestState != "" {
-			s.supervisor.EndLease(leaseKey("round", requestState))
+			s.EndLease(leaseKey("round", requestState))
 		}
 		switch {
 		case method == tool.CancelTask || method == tool.GetTask && taskHasEnded(result):
-			s.supervisor.EndLease(leaseKey("task", name))
+			s.EndLease(leaseKey("task", name))
 		case result.Type == tool.Task && !method.OnTask():
 			id := rawjson.GetString(result.JSON, "taskId")
-			s.supervisor.Lease(leaseKey("task", id), taskLifetime(result, limits.TaskTimeout))
+			s.Lease(leaseKey("task", id), taskLifetime(result, taskTimeout))
 		case result.Type == tool.InputRequired:
 			if state := rawjson.GetString(result.JSON, "requestState"); state != "" {
-				s.supervisor.Lease(leaseKey("round", state), max(limits.CallTimeout, s.local.Settings.Timeout))
+				s.Lease(leaseKey("round", state), callTimeout)
 			}
 		}
 		return result, nil

@@ -1,0 +1,204 @@
+package dispatch
+
+// This file serves the sources that each caller reaches with credentials of its own. Such a source
+// publishes the items of all its callers, so that they are named and routed like any others, and
+// each caller is shown only its own.
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/meshlite/meshlite/runtime/internal/access"
+	"github.com/meshlite/meshlite/runtime/internal/definition"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// CallerLists says what a source offers to each of its callers.
+type CallerLists interface {
+	// Definition returns an item's definition as the caller has it, or nil if the caller lacks the item.
+	// Like the next two, it takes no lock.
+	Definition(caller *tool.Caller, kind tool.Kind, name string) json.RawMessage
+	// OffersToTenant reports whether Definition has an item for any of a tenant's identities.
+	OffersToTenant(tenant string, kind tool.Kind, name string) bool
+	// Instructions returns what the source has told this caller.
+	Instructions(caller *tool.Caller) string
+	// AwaitLists fetches the caller's lists if they are not known. Only the listings within limit of
+	// the first one wait for that.
+	AwaitLists(ctx context.Context, caller *tool.Caller, limit time.Duration)
+	// Prepare fetches the lists for a call that names no known item, or says why it cannot.
+	Prepare(ctx context.Context, call *tool.Call) error
+}
+
+// hasItem reports whether a source offers one of its published items to a caller.
+func (s *sourceSnapshot) hasItem(caller *tool.Caller, kind tool.Kind, name string) bool {
+	return s.callers == nil || s.callers.Definition(caller, kind, name) != nil
+}
+
+// instructionsFor returns what a source tells a caller's model.
+func (s *sourceSnapshot) instructionsFor(caller *tool.Caller) string {
+	if s.callers != nil {
+		return s.callers.Instructions(caller)
+	}
+	return s.Catalogue.Instructions
+}
+
+// forCaller returns a listing with the definition that the caller was given. Where callers were given
+// different ones, the published definition has only what they agree on.
+func (d *Dispatcher) forCaller(caller *tool.Caller, listing *Listing) *Listing {
+	source := listing.members[0]
+	if source.callers == nil {
+		return listing
+	}
+	own := tool.Item{Name: listing.item.Name, JSON: source.callers.Definition(caller, listing.kind, listing.item.Name)}
+	isOwn := func(item tool.Item) bool { return item.Name == own.Name && bytes.Equal(item.JSON, own.JSON) }
+	if len(own.JSON) == 0 || isOwn(listing.item) || slices.ContainsFunc(*cmp.Or(source.published, source.Catalogue).List(listing.kind), isOwn) {
+		return listing
+	}
+	repaired, _, err := definition.Repair(listing.kind, own, d.cfg.Limits.Nesting)
+	if err != nil {
+		return listing
+	}
+	return &Listing{
+		Address:  listing.Address,
+		Name:     listing.Name,
+		Node:     listing.Node,
+		Source:   listing.Source,
+		kind:     listing.kind,
+		item:     tool.Item{Name: own.Name, JSON: repaired},
+		members:  listing.members,
+		pooled:   listing.pooled,
+		sequence: listing.sequence,
+	}
+}
+
+// HasCallerLists reports whether the dispatcher has an enabled source of this name whose callers have their own lists.
+func (d *Dispatcher) HasCallerLists(name string) bool {
+	return slices.ContainsFunc(d.snapshot().perCaller, func(source *sourceSnapshot) bool { return source.Source == name })
+}
+
+// AllTools returns every tool within reach, whoever may use it. Nobody is to be shown this list.
+func (d *Dispatcher) AllTools() []*Listing {
+	return slices.DeleteFunc(slices.Clone(d.snapshot().names().lists[tool.Tools]), (*Listing).isGone)
+}
+
+// AwaitListingFor is [Dispatcher.AwaitListing] that also waits for the lists which are the caller's own.
+func (d *Dispatcher) AwaitListingFor(ctx context.Context, caller *tool.Caller) {
+	d.AwaitListing(ctx)
+	d.awaitCallerLists(ctx, caller, d.snapshot().perCaller, d.cfg.Limits.FirstListTimeout)
+}
+
+// AwaitStartFor is [Dispatcher.AwaitStart] that also waits for the lists which are the caller's own.
+func (d *Dispatcher) AwaitStartFor(ctx context.Context, caller *tool.Caller) {
+	d.AwaitStart(ctx)
+	d.awaitCallerLists(ctx, caller, d.snapshot().perCaller, d.briefWait())
+}
+
+func (d *Dispatcher) awaitCallerLists(ctx context.Context, caller *tool.Caller, sources []*sourceSnapshot, limit time.Duration) {
+	if len(sources) == 0 {
+		return
+	}
+	copied := *caller // The caller's own may be on a call's stack.
+	var fetching sync.WaitGroup
+	for _, source := range sources {
+		if d.rules.CouldAllowSource(&copied, source.Source) {
+			fetching.Go(func() { source.callers.AwaitLists(ctx, &copied, limit) })
+		}
+	}
+	fetching.Wait()
+}
+
+// prepareCallerLists fetches the caller's lists of the sources that could serve a query which leads
+// nowhere. It fails if the query names such a source, and the caller cannot reach that.
+func (d *Dispatcher) prepareCallerLists(ctx context.Context, call *tool.Call, q query) error {
+	var unnamed []*sourceSnapshot
+	for _, source := range d.snapshot().perCaller {
+		name, named := source.namedBy(q, source.Source+"/", joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		switch {
+		case !named && source.couldServeUnnamed(q):
+			unnamed = append(unnamed, source)
+		case !named || q.taskMethod:
+		case q.kind == tool.Tools && leavesOut(&source.Settings, source.Source, ownName(&source.Settings, name)):
+		case d.rules.Check(&call.Caller, itemAddress("", source.Source, q.kind, name), source.remote) != access.Deny:
+			ctx, cancel := context.WithTimeout(ctx, source.timeout(call, &d.cfg.Limits))
+			defer cancel()
+			return d.localError(source.callers.Prepare(ctx, new(*call)), source.Source)
+		}
+	}
+	d.awaitCallerLists(ctx, &call.Caller, unnamed, d.briefWait())
+	return nil
+}
+
+// scopeKeyToPrincipal keeps a plugin that uses one idempotency key for two principals from getting,
+// for the second, what the source gave the first.
+func (s *sourceSnapshot) scopeKeyToPrincipal(call *tool.Call) {
+	if principal := call.Caller.OnBehalfOf; s.callers != nil && principal != nil && call.IdempotencyKey != "" {
+		scoped := fmt.Appendf(nil, "%q %q %q", principal.Tenant, principal.Identity, call.IdempotencyKey)
+		call.IdempotencyKey = fmt.Sprintf("%.20x", sha256.Sum256(scoped))
+	}
+}
+
+// shapedLists are a source's lists under the names that its overrides give its tools.
+type shapedLists struct {
+	CallerLists
+	settings *tool.Settings
+	pinned   bool
+}
+
+// Definition is empty, and not nil, for a pinned or overridden tool. Every caller that has such
+// a tool is shown the definition that the operator has approved or changed.
+func (l shapedLists) Definition(caller *tool.Caller, kind tool.Kind, name string) json.RawMessage {
+	if kind != tool.Tools {
+		return l.CallerLists.Definition(caller, kind, name)
+	}
+	name = ownName(l.settings, name)
+	own := l.CallerLists.Definition(caller, kind, name)
+	if _, overridden := l.settings.Overrides[name]; overridden || l.pinned {
+		return own[:0]
+	}
+	return own
+}
+
+func (l shapedLists) OffersToTenant(tenant string, kind tool.Kind, name string) bool {
+	if kind == tool.Tools {
+		name = ownName(l.settings, name)
+	}
+	return l.CallerLists.OffersToTenant(tenant, kind, name)
+}
+
+// sharedLists are those of a host's source as a scope uses them. The scope's callers may have the
+// same identities as the host's, so none reaches the source as it is.
+type sharedLists struct {
+	CallerLists
+	scope *scope
+}
+
+// principalAtHost is callerAtHost for a source that tells the tenant's identities apart.
+func (s *scope) principalAtHost(caller *tool.Caller) *tool.Caller {
+	atHost := s.callerAtHost(caller)
+	access.NameTenantsPrincipal(&atHost, caller.Principal().Identity)
+	return &atHost
+}
+
+func (l sharedLists) Definition(caller *tool.Caller, kind tool.Kind, name string) json.RawMessage {
+	return l.CallerLists.Definition(l.scope.principalAtHost(caller), kind, name)
+}
+
+func (l sharedLists) Instructions(caller *tool.Caller) string {
+	return l.CallerLists.Instructions(l.scope.principalAtHost(caller))
+}
+
+func (l sharedLists) AwaitLists(ctx context.Context, caller *tool.Caller, limit time.Duration) {
+	l.CallerLists.AwaitLists(ctx, l.scope.principalAtHost(caller), limit)
+}
+
+func (l sharedLists) Prepare(ctx context.Context, call *tool.Call) error {
+	call.Caller = *l.scope.principalAtHost(&call.Caller)
+	return l.CallerLists.Prepare(ctx, call)
+}
