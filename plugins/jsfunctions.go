@@ -27,6 +27,7 @@ type jsFunction struct {
 
 var jsFunctions = map[string]jsFunction{
 	"call":   {serve: (*jsDriver).hostCall, pure: true},
+	"cancel": {serve: (*jsDriver).cancelStep, pure: true},
 	"now":    {serve: (*jsDriver).now},
 	"random": {serve: (*jsDriver).random},
 	"encode": {serve: (*jsDriver).encode, pure: true},
@@ -124,10 +125,16 @@ func (d *jsDriver) hostCall(arguments quickjs.Value) (quickjs.Value, error) {
 func (d *jsDriver) startStep(request message) (message, error) {
 	name := request.nextText()
 	call := hostCall{plan: d.planReadInput}
-	if name != "read_input" || d.stdin == nil {
+	if name != readInputStep || d.stdin == nil {
 		call = hostCalls[name]
 	}
 	return d.steps.start(d.instance.invocation, name, call, request.next())
+}
+
+// cancelStep finds no step in a run, whose steps end as its log says.
+func (d *jsDriver) cancelStep(arguments quickjs.Value) (quickjs.Value, error) {
+	d.steps.cancelOne(clampToUint64(arguments.At(0).Number))
+	return quickjs.Value{}, nil
 }
 
 // messageOf encodes JavaScript values as the fields of a message.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,8 @@ const (
 	stepOverhead = 256
 	// inputChunk is the most that one step reads of a server's input.
 	inputChunk = 32 << 10
+	// readInputStep is the name of that step.
+	readInputStep = "read_input"
 )
 
 // overlappingSteps are the steps of one invocation. Only the guest's goroutine calls its methods.
@@ -35,6 +38,8 @@ type overlappingSteps struct {
 	ended  chan endedStep
 	ctx    context.Context
 	cancel context.CancelFunc
+	// cancelStep has a function for each running step, by its number.
+	cancelStep map[uint64]context.CancelFunc
 
 	// unread is the size of the replies in ended.
 	unread atomic.Int64
@@ -44,6 +49,8 @@ type queuedStep struct {
 	number  uint64
 	call    hostCall
 	request message
+	// cancelled says that the step is to end without its effect.
+	cancelled bool
 }
 
 type endedStep struct {
@@ -65,8 +72,22 @@ func (s *overlappingSteps) start(inv *invocation, name string, call hostCall, re
 		panic(err)
 	}
 	s.started++
-	s.queued = append(s.queued, queuedStep{number: s.started, call: call, request: request})
+	place := len(s.queued)
+	if name == readInputStep {
+		place = 0 // A server whose requests fill the queue must still hear its client.
+	}
+	s.queued = slices.Insert(s.queued, place, queuedStep{number: s.started, call: call, request: request})
 	return message{}.addNumber(s.started), nil
+}
+
+// cancelOne makes a step end soon, if it has not. The guest is still given its reply.
+func (s *overlappingSteps) cancelOne(number uint64) {
+	if cancel, isRunning := s.cancelStep[number]; isRunning {
+		cancel()
+	}
+	if index := slices.IndexFunc(s.queued, func(step queuedStep) bool { return step.number == number }); index >= 0 {
+		s.queued[index].cancelled = true
+	}
 }
 
 // wait serves step_wait.
@@ -110,9 +131,15 @@ func (s *overlappingSteps) launch(inv *invocation, step queuedStep) {
 	if s.ended == nil {
 		s.ended = make(chan endedStep, maxOverlappingSteps)
 		s.ctx, s.cancel = context.WithCancel(inv.ctx)
+		s.cancelStep = map[uint64]context.CancelFunc{}
 	}
 	action := step.call.plan(inv, step.request)
 	refusal := inv.prepare(&action, step.call.asks)
+	if step.cancelled {
+		refusal = tool.Errorf(tool.Cancelled, tool.NotRun, "the plugin cancelled the step")
+	}
+	ctx, cancel := context.WithCancel(s.ctx)
+	s.cancelStep[step.number] = cancel
 	s.running++
 	if step.call.asks {
 		s.asking++
@@ -120,7 +147,7 @@ func (s *overlappingSteps) launch(inv *invocation, step queuedStep) {
 	go func() {
 		result, err := tool.Result{}, refusal
 		if err == nil {
-			result, err = inv.carryOut(s.ctx, &action)
+			result, err = inv.carryOut(ctx, &action)
 		}
 		s.ended <- endedStep{number: step.number, asks: step.call.asks, reply: s.hold(inv.plugin, action.Reply(result, err))}
 	}()
@@ -138,6 +165,8 @@ func (s *overlappingSteps) hold(plugin *Plugin, reply durable.Reply) durable.Rep
 }
 
 func (s *overlappingSteps) take(step endedStep) {
+	s.cancelStep[step.number]()
+	delete(s.cancelStep, step.number)
 	s.running--
 	if step.asks {
 		s.asking--

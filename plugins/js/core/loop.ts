@@ -63,10 +63,19 @@ export function setServerEndListener(listener: () => void): void {
 
 /** Starts a host call that waits, such as `http` or `tools_call_with`. The promise rejects with a HostError. */
 export function startStep(name: string, ...request: Field[]): Promise<Message> {
+  return startCancellableStep(name, request)[0];
+}
+
+/** Is `startStep`, with a function that makes the step end soon, unless it is a run's. */
+export function startCancellableStep(name: string, request: Field[]): [reply: Promise<Message>, cancel: () => void] {
   const site = new Error();
-  return new EnginePromise((resolve, reject) => {
-    steps.set(hostCall("step_start", name, request).number(), { resolve, reject, site });
+  let number = 0;
+  const reply = new EnginePromise<Message>((resolve, reject) => {
+    number = hostCall("step_start", name, request).number();
+    steps.set(number, { resolve, reject, site });
   });
+  // Once the step has ended, its number may be another's in a later call.
+  return [reply, () => steps.get(number)?.site === site && native.cancel(number)];
 }
 
 /** Ends the load or the call when the code that is running returns to the loop, whatever is under way. */

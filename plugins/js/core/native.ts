@@ -25,6 +25,8 @@ export interface Native {
   hooks: Hooks;
   /** Makes a host call of the native ABI. */
   call(name: string, ...request: Field[]): [failed: boolean, reply: Uint8Array];
+  /** Makes a step end soon. In a run it does nothing. */
+  cancel(step: number): void;
   /** Returns the milliseconds on a clock that never goes back. */
   now(): number;
   /** Returns up to 65,536 random bytes. In a run, a replay gets the same. */

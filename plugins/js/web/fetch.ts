@@ -1,7 +1,7 @@
 // fetch, over the host call `http`, which applies the grants. A body is held whole.
 
 import type { HostError, Message } from "../core/host.ts";
-import { startStep } from "../core/loop.ts";
+import { startCancellableStep } from "../core/loop.ts";
 import { native } from "../core/native.ts";
 import { type Bytes, isBytes, TextDecoder, viewOf } from "./encoding.ts";
 import { AbortSignal } from "./events.ts";
@@ -226,10 +226,13 @@ export async function fetch(input: string | URL | Request, init?: RequestInit | 
     throw new TypeError(`fetch cannot use redirect: "${request.redirect}", because the host follows redirects`);
   }
   const url = request.url.split("#")[0] as string;
-  const step = startStep("http", request.method, url, request.body?.take() ?? "", [...request.headers].flat());
+  const fields = [request.method, url, request.body?.take() ?? "", [...request.headers].flat()];
+  const [step, cancel] = startCancellableStep("http", fields);
   const reply = Promise.withResolvers<Message>();
-  // A step cannot be cancelled, so an abort only stops the waiting.
-  const onAbort = (): void => reply.reject(signal.reason);
+  const onAbort = (): void => {
+    reply.reject(signal.reason);
+    cancel();
+  };
   signal.addEventListener("abort", onAbort);
   step.then(reply.resolve, (cause: HostError) => reply.reject(fetchError(cause)));
   try {
