@@ -60,6 +60,7 @@ func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
 	if strings.HasPrefix(b.entry, quickjs.OwnSourcePrefix) {
 		return b.attempt(ctx, b.options())
 	}
+	b.files = append(b.files, filepath.Join(newNodeBuild(b.entry).root, manifestName))
 	var failure error
 	for _, flavour := range flavours {
 		b.node = newNodeBuild(b.entry)

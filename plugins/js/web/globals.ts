@@ -31,6 +31,7 @@ installGlobals({
   CustomEvent,
   Event,
   EventTarget,
+  navigator: { userAgent: "meshlite" },
   performance,
   queueMicrotask,
   self: globalThis,
