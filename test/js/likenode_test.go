@@ -104,8 +104,6 @@ func newEchoServer(t *testing.T) *httptest.Server {
 			return
 		case "/missing":
 			w.WriteHeader(http.StatusNotFound)
-		case "/stall":
-			<-r.Context().Done()
 		}
 		fmt.Fprintln(w, r.Method, r.RequestURI, r.Header.Get("Content-Type"), r.Header.Get("X-Sent"), string(body))
 	}))

@@ -1,0 +1,94 @@
+//go:build outside
+
+package js_test
+
+import (
+	"bytes"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/plugins/js"
+)
+
+func TestAMissingNodeModuleFailsTheBuildAndNamesItsImporter(t *testing.T) {
+	t.Parallel()
+	for source, words := range map[string][]string{
+		`import "node:child_process";`:                       {"index.js:1:8", `"node:child_process"`, "fs/promises"},
+		`import "dependency";`:                               {"node_modules/dependency/index.js:2:", `"net"`},
+		`await import("stream/web");`:                        {"index.js:1:", `"stream/web"`},
+		`import { createHash } from "crypto"; createHash();`: {"index.js:1:10", "crypto", `"createHash"`},
+	} {
+		dir := writeFiles(t, map[string]string{"index.js": source, "node_modules/dependency/index.js": "\nrequire('net');"})
+		_, err := js.NewBundler(enginePath(t)).Bundle(t.Context(), dir)
+		if err == nil {
+			t.Fatalf("%s was bundled", source)
+		}
+		testkit.WantContains(t, err.Error(), words...)
+		testkit.WantOmits(t, err.Error(), "install the package")
+	}
+}
+
+func TestAPackageIsBundledInTheFirstOfItsBuildsThatCanRun(t *testing.T) {
+	t.Parallel()
+	for want, imports := range map[string][2]string{
+		"node":    {"path", "path"},
+		"default": {"os", "path"},
+		"browser": {"os", "os"},
+	} {
+		dir := writeFiles(t, map[string]string{
+			"index.js": `import "dual"; import "util";`,
+			"node_modules/dual/package.json": `{"exports": {"node": "./node.js", "browser": "./browser.js", "default": "./default.js"},
+				"browser": {"tty": false}}`,
+			"node_modules/dual/node.js":    `import "` + imports[0] + `"; console.log("node");`,
+			"node_modules/dual/default.js": `import "` + imports[1] + `"; console.log("default");`,
+			"node_modules/dual/browser.js": `require("tty"); console.log("browser");`,
+			"node_modules/util/index.js":   `console.log("installed", process.env.NODE_ENV);`,
+		})
+		output, _ := runProgram(t, plugins.Spec{Path: dir, Config: map[string]string{"NODE_ENV": "set"}}, "")
+		testkit.WantContains(t, output, want+"\ninstalled set\n")
+	}
+}
+
+func TestEachPackageReadsItsOwnManifest(t *testing.T) {
+	t.Parallel()
+	const printVersion = `import { readFileSync } from "fs";
+		console.log(import.meta.url, JSON.parse(readFileSync(import.meta.dirname + "/../package.json", "utf8")).version);`
+	dir := writeFiles(t, map[string]string{
+		"node_modules/server/package.json":      `{"version": "1.0.0"}`,
+		"node_modules/server/dist/package.json": `{"type": "module"}`,
+		"node_modules/server/dist/a b.js":       "#!/usr/bin/env node\nimport 'library/lib/index.js';\n" + printVersion,
+		"node_modules/library/package.json":     `{"version": "2.0.0"}`,
+		"node_modules/library/lib/index.js":     printVersion,
+	})
+	module, err := js.NewBundler(enginePath(t)).Bundle(t.Context(), filepath.Join(dir, "node_modules", "server", "dist", "a b.js"))
+	testkit.Must(t, err)
+	if bytes.Contains(module, []byte(dir)) {
+		t.Error("the module has a path of the host")
+	}
+	output, _ := runProgram(t, plugins.Spec{Module: module}, "")
+	testkit.WantContains(t, output, "file:///node_modules/library/lib/index.js 2.0.0\nfile:///app/dist/a%20b.js 1.0.0\n")
+}
+
+func TestABundleHasOnlyTheModulesThatItUses(t *testing.T) {
+	t.Parallel()
+	// Each module is known by a word that is nowhere else.
+	words := map[string]string{"buffer": "allocUnsafeSlow", "process": "emitWarning", "fs": "mkdtemp", "manifest": "private-note"}
+	for source, used := range map[string][]string{
+		`function process(Buffer) { return Buffer } console.log(process(1));`: {},
+		`console.log(Buffer.alloc(1));`:                                       {"buffer"},
+		`console.log(process.pid);`:                                           {"buffer", "process"},
+		`import fs from "fs"; console.log(fs);`:                               {"buffer", "fs", "manifest"},
+	} {
+		dir := writeFiles(t, map[string]string{"index.js": source, "package.json": `{"name": "private-note"}`})
+		module, err := js.NewBundler(enginePath(t)).Bundle(t.Context(), dir)
+		testkit.Must(t, err)
+		for name, word := range words {
+			if has := bytes.Contains(module, []byte(word)); has != slices.Contains(used, name) {
+				t.Errorf("%s: has %s: %t", source, name, has)
+			}
+		}
+	}
+}
