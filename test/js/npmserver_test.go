@@ -134,7 +134,11 @@ func TestAServerGetsOnlyWhatItWasGranted(t *testing.T) {
 	for link, target := range map[string]string{"up": "..", "absolute": filepath.Join(dir, "secret"), "dangling": "../made"} {
 		testkit.Must(t, os.Symlink(target, filepath.Join(dir, "data", link)))
 	}
-	granted, other := newEchoServer(t), newEchoServer(t)
+	granted := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, "has the key: ", r.Header.Get("X-Key") == "never-seen")
+	}))
+	t.Cleanup(granted.Close)
+	other := newEchoServer(t)
 	server := probeServer()
 	server.Args = []string{"--flag"}
 	server.Config = map[string]string{"REGION": "north"}
@@ -194,7 +198,7 @@ func TestAServerGetsOnlyWhatItWasGranted(t *testing.T) {
 		testkit.WantContains(t, callProbeServer(t, node, "open_many", "/data/file"), "128")
 	}
 
-	testkit.WantContains(t, callProbeServer(t, node, "fetch", granted.URL+"/a"), "GET /a")
+	testkit.WantContains(t, callProbeServer(t, node, "fetch", granted.URL), "has the key: true")
 	testkit.WantContains(t, callProbeServer(t, node, "fetch", other.URL), "TypeError: fetch failed", "allow.hosts")
 }
 
