@@ -1,14 +1,17 @@
 package js
 
 import (
+	"bytes"
 	"context"
 	"embed"
 	"fmt"
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/evanw/esbuild/pkg/api"
 
@@ -166,8 +169,39 @@ func (b *build) readSources(hooks api.PluginBuild) {
 		b.files = append(b.files, args.Path)
 		b.mu.Unlock()
 		source, err := jsproject.ReadText(args.Path)
-		return api.OnLoadResult{Contents: new(b.node.adapt(args.Path, string(source))), Loader: api.LoaderDefault, ResolveDir: filepath.Dir(args.Path)}, err
+		return api.OnLoadResult{
+			Contents:   new(b.node.adapt(args.Path, string(source))),
+			Loader:     loaderOf(args.Path),
+			ResolveDir: filepath.Dir(args.Path),
+			Errors:     b.checkEncoding(args.Path, source),
+		}, err
 	})
+}
+
+// loaderOf knows the extensions of sources in any letter case, as esbuild does not.
+func loaderOf(file string) api.Loader {
+	extension := filepath.Ext(file)
+	lower := strings.ToLower(extension)
+	switch {
+	case extension == lower || !jsproject.Is(file):
+		return api.LoaderDefault
+	case strings.HasSuffix(lower, "ts"):
+		return api.LoaderTS
+	default:
+		return api.LoaderJS
+	}
+}
+
+// checkEncoding refuses a file of the author's in a legacy encoding, whose letters would be lost in
+// silence. A package's files are read as Node reads them.
+func (b *build) checkEncoding(file string, source []byte) []api.Message {
+	name, _ := filepath.Rel(b.root, file) // Both are absolute.
+	if utf8.Valid(source) || strings.Contains(name, "node_modules") {
+		return nil
+	}
+	line := 1 + slices.IndexFunc(bytes.Split(source, []byte("\n")), func(text []byte) bool { return !utf8.Valid(text) })
+	place := &api.Location{File: filepath.ToSlash(name), Line: line}
+	return []api.Message{{Text: "this line is not in UTF-8: save the file in that encoding", Location: place}}
 }
 
 // buildError words esbuild's messages as a compiler does, each with its file, line and column.
