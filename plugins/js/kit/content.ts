@@ -1,6 +1,6 @@
 // The blocks of content that MCP has, and the results that hold them.
 
-import { bytesField } from "./fields.ts";
+import { bytesField, isObject } from "./fields.ts";
 
 interface Annotated {
   annotations?: { audience?: ("user" | "assistant")[]; priority?: number; lastModified?: string };
@@ -55,17 +55,47 @@ export function failure(message: string): Result {
   return new Result({ content: [text(message)], isError: true });
 }
 
+/** The blocks that the functions below have made, which a tool may return as they are. */
+const madeBlocks = new WeakSet<object>();
+
+function made(block: Content): Content {
+  madeBlocks.add(block);
+  return block;
+}
+
+const resultMembers = ["content", "structuredContent", "isError", "_meta"];
+const blockTypes: unknown[] = ["text", "image", "audio", "resource", "resource_link"];
+
+/** Returns the result that a tool's value stands for, or undefined if the value is the tool's own data. */
+export function asResult(value: unknown): Result | undefined {
+  if (value instanceof Result) {
+    return value;
+  }
+  const blocks = Array.isArray(value) ? value : [value];
+  if (blocks.length > 0 && blocks.every((block) => madeBlocks.has(block))) {
+    return result(blocks);
+  }
+  // The handlers of MCP's own SDK return this, and to take its isError for data would commit a failed call.
+  const isWhole =
+    isObject(value) &&
+    Array.isArray(value.content) &&
+    (value.content.length > 0 || Object.keys(value).length > 1) &&
+    Object.keys(value).every((name) => resultMembers.includes(name)) &&
+    value.content.every((block) => blockTypes.includes(block?.type));
+  return isWhole ? new Result(value as unknown as WholeResult) : undefined;
+}
+
 /** Returns a block of text. */
 export function text(text: string): Content {
-  return { type: "text", text: String(text) };
+  return made({ type: "text", text: String(text) });
 }
 
 /** Returns a block that holds an image. */
 export function image(data: Uint8Array, mimeType: string): Content {
-  return { type: "image", data: bytesField(data, "an image").toBase64(), mimeType };
+  return made({ type: "image", data: bytesField(data, "an image").toBase64(), mimeType });
 }
 
 /** Returns a block that holds a sound. */
 export function audio(data: Uint8Array, mimeType: string): Content {
-  return { type: "audio", data: bytesField(data, "a sound").toBase64(), mimeType };
+  return made({ type: "audio", data: bytesField(data, "a sound").toBase64(), mimeType });
 }

@@ -25,6 +25,9 @@ export function bytesField(value: Uint8Array, what: string): Uint8Array {
 }
 
 export function jsonField(value: unknown, what: string): string {
+  if (value instanceof Map || value instanceof Set || value instanceof Promise || ArrayBuffer.isView(value)) {
+    throw new TypeError(`${what} is a ${value.constructor.name}, which JSON cannot hold`);
+  }
   const encoded: string | undefined = JSON.stringify(value);
   if (encoded === undefined) {
     throw new TypeError(`${what} is ${typeof value}, which JSON cannot hold`);

@@ -1,7 +1,7 @@
 // Registers tools, and checks what goes into them and what comes out.
 
 import { type Output, Status } from "../core/loop.ts";
-import { Result, result, text } from "./content.ts";
+import { asResult, Result, result, text } from "./content.ts";
 import { jsonField } from "./fields.ts";
 import type { JSONSchema } from "./jsonschema.ts";
 import { register, registry } from "./registry.ts";
@@ -68,8 +68,8 @@ const optionNames = [
 /**
  * Registers a tool, while the plugin loads.
  *
- * A string that the handler returns becomes text, what `result` makes passes unchanged, and any
- * other value becomes structured content. A throw fails the call and rolls back its writes. If it
+ * A string that the handler returns becomes text. A whole MCP result, or blocks such as `image` makes,
+ * pass unchanged. Any other value becomes structured content. A throw fails the call and rolls back its writes. If it
  * is a HostError, or has one as its `cause`, the call fails with that code.
  */
 export function tool<
@@ -96,7 +96,7 @@ export function tool<
           return [Status.failure, `invalid arguments: ${verdict.problem}`];
         }
         const value = await handler(verdict.value as Arguments<Input>);
-        return encodeOutput(output === undefined ? value : await checkOutput(output, value));
+        return output === undefined ? encodeOutput(value) : encode(await checkOutput(output, value));
       },
     };
   });
@@ -155,10 +155,15 @@ function unlessEmpty(members: object): object | undefined {
 
 /** Returns what a tool gave, as its schema has made it. */
 async function checkOutput(output: Checker, value: unknown): Promise<unknown> {
-  const whole = value instanceof Result ? value.toJSON() : undefined;
-  if (value instanceof Continuation || whole?.isError) {
+  if (value instanceof Continuation) {
     return value;
   }
+  const given = asResult(value)?.toJSON();
+  if (given?.isError) {
+    return result(given);
+  }
+  // Without structured content it is the output itself, which happens to have a member named "content".
+  const whole = value instanceof Result || given?.structuredContent !== undefined ? given : undefined;
   const verdict = await output.check(whole === undefined ? value : whole.structuredContent);
   if (verdict.problem !== undefined) {
     throw new Error(`the tool's result does not fit its output schema: ${verdict.problem}`);
@@ -171,8 +176,12 @@ async function checkOutput(output: Checker, value: unknown): Promise<unknown> {
     : verdict.value;
 }
 
-/** Returns a tool's value as the ABI's status and output. */
+/** Returns the value of a tool that has no output schema as the ABI's status and output. */
 export function encodeOutput(value: unknown): Output {
+  return encode(asResult(value) ?? value);
+}
+
+function encode(value: unknown): Output {
   if (typeof value === "string" || value === undefined) {
     return [Status.text, value ?? ""];
   }

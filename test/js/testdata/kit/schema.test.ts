@@ -1,4 +1,4 @@
-import { type JSONSchema, resourceTemplate, result, type Schema, tool } from "meshlite";
+import { image, type JSONSchema, resourceTemplate, result, type Schema, state, text, tool } from "meshlite";
 import { assert, Fake, test } from "meshlite/testing";
 import { z } from "zod";
 import * as mini from "zod/mini";
@@ -99,6 +99,34 @@ test("an output is checked, as a client will see it", async () => {
   assert.equal((await new Fake().call("dated")).json(), { at: "1970-01-01T00:00:00.000Z" });
   assert.equal((await new Fake().call("stripped")).json(), { id: 1 });
   await assert.rejects(new Fake().call("whole"), "does not fit its output schema: at: must be of type string");
+});
+
+test("a result is told from a tool's own data", async () => {
+  const call = (value: unknown, options = {}): Promise<{ result: unknown }> => {
+    tool(`tool${++tools}`, options, () => value);
+    return new Fake().call(`tool${tools}`);
+  };
+  const block = { type: "text", text: "a" };
+  const dot = image(Uint8Array.of(1), "image/png");
+  assert.equal((await call(dot)).result, { content: [dot] });
+  assert.equal((await call([text("a"), dot])).result, { content: [block, dot] });
+  assert.equal((await call({ content: [block] })).result, { content: [block] });
+  await assert.rejects(call({ content: [block], isError: true }), /^a$/);
+
+  const asData = (value: unknown): object => ({ content: [text(JSON.stringify(value))], structuredContent: value });
+  for (const value of [block, [], { content: [] }, { content: [{ type: "row" }] }, { content: [block], title: "b" }]) {
+    assert.equal((await call(value)).result, asData(value));
+  }
+  const typed = { output: { type: "object" } };
+  assert.equal((await call({ content: [block] }, typed)).result, asData({ content: [block] }));
+  assert.equal((await call(asData({ n: 1 }), typed)).result, asData({ n: 1 }));
+});
+
+test("what JSON would lose is refused", async () => {
+  for (const value of [new Map([[1, 2]]), new Set([1]), Uint8Array.of(1), Promise.resolve(1), undefined]) {
+    tool(`tool${++tools}`, {}, () => state.put("key", value));
+    await assert.rejects(new Fake().call(`tool${tools}`), "which JSON cannot hold");
+  }
 });
 
 const mistakes: [options: object, message: string][] = [
