@@ -97,6 +97,7 @@ type jsDriver struct {
 
 	stdout, stderr io.Writer
 	stdin          io.ReadCloser // nil unless the instance is a server
+	hasReadInput   bool
 }
 
 func newJSDriver(inst *instance) *jsDriver {
@@ -175,6 +176,10 @@ func serveJS(ctx context.Context, inst *instance, stdin io.ReadCloser, stdout, s
 	err := d.load(ctx, inst.module)
 	if failure, ok := errors.AsType[*tool.Error](err); ok {
 		return tool.Errorf(tool.Crashed, tool.Unknown, "the plugin failed: %s", failure.Message)
+	}
+	if err == nil && !d.hasReadInput {
+		return tool.Errorf(tool.Crashed, tool.Unknown, "the plugin exited with status 0, and never read its input: "+
+			`code that does not import "meshlite" is run as a stdio server`)
 	}
 	return err
 }

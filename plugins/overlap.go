@@ -192,6 +192,7 @@ func (s *overlappingSteps) end(inst *instance) {
 
 // planReadInput plans a server's read of its standard input. The reply is empty at the end.
 func (d *jsDriver) planReadInput(inv *invocation, _ message) durable.Action {
+	d.hasReadInput = true
 	var chunk []byte
 	action := inv.plugin.newAction(durable.Request, "standard input", func(tool.Result) (message, error) {
 		return optionalReply(chunk, len(chunk) > 0), nil

@@ -128,8 +128,14 @@ func TestALoneFileIsAPluginHoweverItWasSaved(t *testing.T) {
 	const source = "import { tool } from 'meshlite';\r\ntool('hello', {}, (input: { name?: string }) => `Grüß dich, ${input.name}`);\r\n"
 	inUTF16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(source)
 	testkit.Must(t, err)
-	a := newAuthor(t, writeFiles(t, map[string]string{"marked.ts": "\ufeff" + source, "WIDE.TS": inUTF16, "latin.ts": "\n// Gr\xfc\xdf\n"}))
+	a := newAuthor(t, writeFiles(t, map[string]string{
+		"marked.ts": "\ufeff" + source,
+		"WIDE.TS":   inUTF16,
+		"latin.ts":  "\n// Gr\xfc\xdf\n",
+		"bare.ts":   "export default () => 1",
+	}))
 	a.want(0, "call --plugin marked.ts marked/hello name=Ada", "Grüß dich, Ada")
+	a.want(1, "plugin inspect bare.ts", `does not import "meshlite"`)
 	a.want(1, "plugin build latin.ts", "latin.ts:2:1: this line is not in UTF-8")
 	a.want(0, "plugin build WIDE.TS", "plugin.wasm")
 	a.want(0, "call --plugin plugin.wasm hello name=Ada", "Grüß dich, Ada")
