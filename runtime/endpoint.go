@@ -71,7 +71,10 @@ func (n *Node) sessionStore() store.Store {
 
 func (n *Node) reloadFront(cfg Config) error {
 	n.front.expose.Store(&cfg.Expose)
-	return n.front.gate.Configure(n.ctx, n.reloadedGateConfig(cfg))
+	if err := n.front.gate.Configure(n.ctx, n.reloadedGateConfig(cfg)); err != nil {
+		return err
+	}
+	return n.tenants.reloadFronts()
 }
 
 // drainFront ends the streams of listening clients as soon as the node begins to close.

@@ -40,7 +40,11 @@ const (
 	eventTenantCreated   = "tenant.created"
 	eventTenantExported  = "tenant.exported"
 	eventTenantImported  = "tenant.imported"
+	eventTenantChanged   = "tenant.changed"
 	eventTenantErased    = "tenant.erased"
+	eventAccessChanged   = "access.changed"
+	eventScheduleSet     = "schedule.set"
+	eventScheduleRemoved = "schedule.removed"
 	eventConfigReloaded  = "config.reloaded"
 	eventConfigFailed    = "config.failed"
 )

@@ -134,6 +134,9 @@ func (n *Node) startRecords() (err error) {
 // recordCall is on the path of every call, so it only touches memory.
 func (n *Node) recordCall(r dispatch.Record) {
 	n.records.counts.add(&r)
+	if n.tenant != nil {
+		n.tenant.countAtHost(r)
+	}
 	if n.tenant != nil && r.Tokens.Total() > 0 {
 		n.tenant.meter.Add(0, r.Tokens.Total())
 	}

@@ -87,6 +87,9 @@ func (n *Node) Status() Status {
 		Buffered: n.budget.Used(),
 		Sources:  []SourceStatus{},
 	}
+	for _, tenant := range n.tenants.nodes() {
+		status.Tasks += tenant.tasks.Running() + tenant.runs.Active()
+	}
 	status.InFlight, status.Subscriptions = n.dispatch.InFlight()
 	status.StoreError = n.localHealth.problem()
 	status.SharedStoreError = n.sharedHealth.problem()

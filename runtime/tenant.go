@@ -77,7 +77,9 @@ func (n *Node) putTenant(ctx context.Context, name string, options TenantOptions
 		return err
 	}
 	batch := store.Batch{If: []store.Condition{record.unchanged()}, Put: []store.Put{put}}
+	event := Event{Kind: eventTenantCreated, Subject: name, Caller: tool.Program, Tenant: name, Detail: string(put.Value)}
 	if record.exists() {
+		event.Kind = eventTenantChanged
 		stored, err := n.shared.Get(ctx, put.Key)
 		if err != nil || bytes.Equal(stored.Value, put.Value) {
 			return err
@@ -90,8 +92,8 @@ func (n *Node) putTenant(ctx context.Context, name string, options TenantOptions
 		batch.Put = append(batch.Put, created)
 	}
 	_, err = n.shared.Apply(ctx, batch)
-	if err == nil && !record.exists() {
-		n.recordEvent(Event{Kind: eventTenantCreated, Subject: name, Caller: tool.Program, Tenant: name})
+	if err == nil {
+		n.recordEvent(event)
 	}
 	return err
 }
@@ -143,8 +145,9 @@ func (t *Tenant) Options(ctx context.Context) (TenantOptions, error) {
 func (t *Tenant) Erase(ctx context.Context) error {
 	for {
 		record, err := t.host.readTenant(ctx, t.name)
+		isDamaged := tool.CodeOf(err) == tool.Protocol && record.version != 0
 		switch {
-		case err != nil:
+		case err != nil && !isDamaged:
 			return err
 		case record.version == 0:
 			return unknownTenantError(t.name)

@@ -189,31 +189,29 @@ func (t *Tenant) Calls(ctx context.Context, filter CallFilter) ([]CallRecord, er
 
 // FollowCalls is [Node.FollowCalls]. It also ends when the tenant is erased.
 func (t *Tenant) FollowCalls(ctx context.Context, filter CallFilter) iter.Seq2[CallRecord, error] {
-	return func(yield func(CallRecord, error) bool) {
-		err := t.do(ctx, func(n *Node) error {
-			n.FollowCalls(ctx, filter)(yield)
-			return nil
-		})
-		if err != nil {
-			yield(CallRecord{}, err)
-		}
-	}
+	return followInTenant(ctx, t, func(n *Node) iter.Seq2[CallRecord, error] { return n.FollowCalls(ctx, filter) })
 }
 
-// Events is [Node.Events] for what has happened in the tenant on this node.
+// Events is [Node.Events] for what has happened within the tenant, on this node.
 func (t *Tenant) Events(ctx context.Context, filter EventFilter) ([]Event, error) {
 	return inTenant(ctx, t, func(n *Node) ([]Event, error) { return n.Events(ctx, filter) })
 }
 
 // FollowEvents is [Node.FollowEvents]. It also ends when the tenant is erased.
 func (t *Tenant) FollowEvents(ctx context.Context, filter EventFilter) iter.Seq2[Event, error] {
-	return func(yield func(Event, error) bool) {
+	return followInTenant(ctx, t, func(n *Node) iter.Seq2[Event, error] { return n.FollowEvents(ctx, filter) })
+}
+
+// followInTenant is inTenant for a sequence, which keeps the tenant in memory while it is read.
+func followInTenant[T any](ctx context.Context, t *Tenant, follow func(*Node) iter.Seq2[T, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
 		err := t.do(ctx, func(n *Node) error {
-			n.FollowEvents(ctx, filter)(yield)
+			follow(n)(yield)
 			return nil
 		})
 		if err != nil {
-			yield(Event{}, err)
+			var zero T
+			yield(zero, err)
 		}
 	}
 }

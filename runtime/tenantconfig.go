@@ -27,7 +27,8 @@ func (t *Tenant) SetAccess(ctx context.Context, rules []Rule) error {
 	if err != nil {
 		return err
 	}
-	return t.do(ctx, func(n *Node) error { return n.tenant.configure(ctx, store.Batch{Put: []store.Put{put}}) })
+	event := Event{Kind: eventAccessChanged, Detail: string(put.Value)}
+	return t.do(ctx, func(n *Node) error { return n.tenant.change(ctx, store.Batch{Put: []store.Put{put}}, event) })
 }
 
 // Access returns the rules that [Tenant.SetAccess] last set.
@@ -51,7 +52,14 @@ func (t *Tenant) SetSchedule(ctx context.Context, name string, s Schedule) error
 	if err != nil {
 		return err
 	}
-	return t.do(ctx, func(n *Node) error { return n.tenant.putSchedule(ctx, put) })
+	return t.do(ctx, func(n *Node) error {
+		err := n.tenant.putSchedule(ctx, put)
+		if err == nil {
+			detail := describeParts("call", s.Call, "as", string(s.As))
+			n.recordEvent(Event{Kind: eventScheduleSet, Subject: name, Caller: tool.Program, Detail: detail})
+		}
+		return err
+	})
 }
 
 // RemoveSchedule removes a schedule, and leaves its tasks running.
@@ -64,7 +72,7 @@ func (t *Tenant) RemoveSchedule(ctx context.Context, name string) error {
 		if entry.Version == 0 {
 			return tool.Errorf(tool.NotFound, tool.NotRun, "there is no schedule %.200q", name)
 		}
-		return n.tenant.configure(ctx, store.Batch{Delete: []string{entry.Key}})
+		return n.tenant.change(ctx, store.Batch{Delete: []string{entry.Key}}, Event{Kind: eventScheduleRemoved, Subject: name})
 	})
 }
 
@@ -119,6 +127,16 @@ func (l *loadedTenant) configure(ctx context.Context, batch store.Batch) error {
 		return l.sync(ctx)
 	}
 	l.markStale() // The write may have happened.
+	return err
+}
+
+// change is configure for a change of the program's, which the tenant's journal records.
+func (l *loadedTenant) change(ctx context.Context, batch store.Batch, event Event) error {
+	err := l.configure(ctx, batch)
+	if err == nil {
+		event.Caller = tool.Program
+		l.node.recordEvent(event)
+	}
 	return err
 }
 

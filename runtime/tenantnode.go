@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/runtime/internal/auth"
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/runtime/internal/metering"
 	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/runtime/internal/substore"
@@ -122,7 +124,8 @@ func (l *loadedTenant) load() (err error) {
 		n.startSchedules,
 	}
 	for _, start := range steps {
-		if err = start(); err != nil {
+		err = start()
+		if err != nil {
 			break
 		}
 	}
@@ -182,4 +185,27 @@ func (n *Node) ownStore() store.Store {
 		return substore.New(n.tenant.host.local, substore.Config{Prefix: n.tenant.record.ownPrefix()})
 	}
 	return n.local
+}
+
+// countAtHost adds a call of one of the tenant's own plugins to the host's metrics. All tenants have
+// one source there, so that their number and their names add no series.
+func (l *loadedTenant) countAtHost(r dispatch.Record) {
+	if r.Node == l.host.name {
+		r.Source = "tenant:*"
+		l.host.records.counts.add(&r)
+	}
+}
+
+// reloadFronts gives the tenants in memory what [Node.configForTenant] now says about clients.
+func (s *tenantSet) reloadFronts() error {
+	var errs []error
+	for _, n := range s.nodes() {
+		cfg := n.root().configForTenant()
+		n.front.expose.Store(&cfg.Expose)
+		n.search.pinned.Store(&cfg.Pinned)
+		if cfg.PublicURL != n.front.gate.PublicURL() {
+			errs = append(errs, n.front.gate.Configure(n.ctx, auth.Config{PublicURL: cfg.PublicURL, Closed: true}))
+		}
+	}
+	return errors.Join(errs...)
 }

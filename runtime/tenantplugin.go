@@ -60,12 +60,7 @@ func (t *Tenant) Install(ctx context.Context, name string, plugin Plugin) error 
 		module := plugin.Module
 		plugin.Module = nil
 		plugin.SHA256 = blobs.Digest(module)
-		err := l.install(ctx, name, pluginRecord{Plugin: plugin, Size: tool.Size(len(module))}, module, nil)
-		if err == nil {
-			detail := describeParts("kind", "plugin", "sha256", plugin.SHA256)
-			n.recordEvent(Event{Kind: eventSourceInstalled, Subject: name, Caller: tool.Program, Detail: detail})
-		}
-		return err
+		return l.install(ctx, name, pluginRecord{Plugin: plugin, Size: tool.Size(len(module))}, module, nil)
 	})
 }
 
@@ -152,15 +147,17 @@ func (l *loadedTenant) install(ctx context.Context, name string, record pluginRe
 		l.node.dropSource(pending)
 	}
 	l.releaseModule(ctx, unheld)
-	switch {
-	case err != nil:
+	if err != nil {
 		l.markStale() // The write may have happened.
 		return err
-	case !installed:
-		return l.sync(ctx)
-	default:
-		return nil
 	}
+	secrets := strings.Join(slices.Sorted(maps.Keys(stored.Plugin.Secrets)), " ")
+	detail := describeParts("kind", "plugin", "sha256", source.digest, "secrets", secrets)
+	l.node.recordEvent(Event{Kind: eventSourceInstalled, Subject: name, Caller: tool.Program, Detail: detail})
+	if !installed {
+		return l.sync(ctx)
+	}
+	return nil
 }
 
 // startAside returns a plugin that is ready, and does not have its name yet.
@@ -349,12 +346,9 @@ func (t *Tenant) Remove(ctx context.Context, name string) error {
 			if err != nil {
 				return err
 			}
-			err = l.configure(ctx, store.Batch{
-				If:     []store.Condition{{Key: entry.Key, Version: entry.Version}},
-				Delete: []string{entry.Key},
-			})
+			batch := store.Batch{If: []store.Condition{{Key: entry.Key, Version: entry.Version}}, Delete: []string{entry.Key}}
+			err = l.change(ctx, batch, Event{Kind: eventSourceRemoved, Subject: name})
 			if err == nil {
-				n.recordEvent(Event{Kind: eventSourceRemoved, Subject: name, Caller: tool.Program})
 				l.releaseModule(ctx, holderOf(entry))
 				return pins.Forget(ctx, n.shared, name)
 			}

@@ -20,6 +20,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/keyspace"
 	"github.com/meshlite/meshlite/runtime/internal/substore"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
@@ -29,8 +30,7 @@ import (
 const (
 	tenantPrefix     = "tenant/"
 	tenantDataPrefix = "tenantdata/"
-	// tenantOwnPrefix is in the node's own file. NAME/ID/ follows, and then the keys of its journal.
-	tenantOwnPrefix = "node/tenant/"
+	tenantOwnPrefix  = keyspace.TenantOwnPrefix
 )
 
 // The keys that describe a tenant, in its own store.

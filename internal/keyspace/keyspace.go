@@ -51,12 +51,15 @@ const NodeKey = "node/key"
 // CataloguePrefix starts the key of each server's remembered catalogue.
 const CataloguePrefix = "node/catalogue/"
 
+// TenantOwnPrefix starts the keys of tenants' journals. A tenant's name and id follow.
+const TenantOwnPrefix = "node/tenant/"
+
 // ReachedKey is where a node remembers which other nodes it has had routes to.
 const ReachedKey = "node/reached"
 
 // expendablePrefixes start the keys that a node can do without: its history, what it makes or
 // finds out again, and invites. Losing any other could run a call twice, or let a caller in.
-var expendablePrefixes = []string{"era/", "invite/", "journal/", "result/piece/", "secret/request-state", "session/", CataloguePrefix, ReachedKey}
+var expendablePrefixes = []string{"era/", "invite/", "journal/", "result/piece/", "secret/request-state", "session/", CataloguePrefix, ReachedKey, TenantOwnPrefix}
 
 // IsExpendable reports whether a node drops the key's record if that is damaged, and goes on.
 func IsExpendable(key []byte) bool {

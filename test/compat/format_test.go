@@ -66,7 +66,8 @@ func documentedKeys(t *testing.T, heading string) map[string]*regexp.Regexp {
 	placeholder := regexp.MustCompile("[A-Z]+")
 	for _, row := range firstCell.FindAllStringSubmatch(section, -1) {
 		family := row[1]
-		families[family] = regexp.MustCompile("^" + placeholder.ReplaceAllString(regexp.QuoteMeta(family), "[^/]+") + "$")
+		pattern := strings.ReplaceAll(placeholder.ReplaceAllString(regexp.QuoteMeta(family), "[^/]+"), "…", ".+")
+		families[family] = regexp.MustCompile("^" + pattern + "$")
 	}
 	return families
 }

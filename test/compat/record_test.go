@@ -82,6 +82,7 @@ func makeStores(t *testing.T) *recording {
 	r.addCallersCredentials(t, hub, upstream)
 	r.addSession(t, hub)
 	addPinAndCutResult(t, hub)
+	addTenant(t, hub)
 	r.addPeers(t, hub, address)
 	testkit.Must(t, hub.Close()) // writes the journal
 	r.addUnfinishedWork(t, upstream)
@@ -165,6 +166,13 @@ func (r *recording) addSession(t *testing.T, hub *runtime.Node) {
 	initialize := nodetest.NewClient(t, nodetest.Legacy, "").FormatInitialize()
 	response := nodetest.Post(t, server.URL, initialize, "Authorization", "Bearer "+r.Token)
 	wantEqual(t, "the status of initialize", response.StatusCode, http.StatusOK)
+}
+
+// addTenant gives the hub a tenant whose next work is far off.
+func addTenant(t *testing.T, hub *runtime.Node) {
+	tenant, err := hub.Tenant(t.Context(), "acme", runtime.TenantOptions{})
+	testkit.Must(t, err)
+	testkit.Must(t, tenant.SetSchedule(t.Context(), "rare", runtime.Schedule{Cron: "0 0 29 2 *", Call: "a/b"}))
 }
 
 func (r *recording) addPeers(t *testing.T, hub *runtime.Node, address string) {

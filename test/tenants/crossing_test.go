@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -50,6 +51,8 @@ func TestNothingCrossesBetweenTenants(t *testing.T) {
 		{"request states", crossByRequestStates},
 		{"state", crossByState},
 		{"resources and prompts", crossByResources},
+		{"cut results", crossByCutResults},
+		{"approvals", crossByApprovals},
 		{"schedules", crossBySchedules},
 		{"tokens and sessions", crossByHTTP},
 		{"the journal", crossByJournal},
@@ -225,6 +228,48 @@ func crossByResources(t *testing.T, c crossing) {
 	testkit.WantContains(t, string(must(read(c.owner, "probe://colour")).JSON), "the owner's colour")
 }
 
+func crossByCutResults(t *testing.T, c crossing) {
+	talker := probe(t, "red")
+	talker.MaxResult = 4 * tool.KiB
+	c.owner.install("talker", talker)
+	c.other.install("talker", talker)
+	testkit.Must(t, c.node.AddPlugin(t.Context(), "shared", talker))
+	newCustomer(t, c.node, c.owner.Name(), "shared/*")
+	newCustomer(t, c.node, c.other.Name(), "shared/*")
+	// All three clients are "token:ci".
+	owners := nodetest.DialHTTP(t, c.owner.serve(), nodetest.Modern, "", c.owner.bearer("ci", "**")...)
+	others := nodetest.DialHTTP(t, c.other.serve(), nodetest.Modern, "", c.other.bearer("ci", "**")...)
+	hosts := nodetest.DialHTTP(t, nodetest.Serve(t, c.node), nodetest.Modern, "", nodetest.BearerToken(t, c.node, "ci", "**")...)
+
+	for _, name := range []string{"talker__run", "shared__run"} {
+		cut := owners.Request("tools/call", fmt.Sprintf(`{"name":%q,"arguments":%s}`, name, steps("say|confidential |1000")))
+		link := regexp.MustCompile(`"uri":"([^"]+)"`).FindStringSubmatch(string(cut))
+		if link == nil {
+			t.Fatalf("the result of %s has no link: %.500s", name, cut)
+		}
+		read := fmt.Sprintf(`{"uri":%q}`, link[1])
+		testkit.WantContains(t, owners.Request("resources/read", read).At("result"), "confidential")
+		testkit.WantContains(t, others.Request("resources/read", read).At("error"), "unknown resource")
+		testkit.WantContains(t, hosts.Request("resources/read", read).At("error"), "unknown resource")
+		_, err := c.other.Do(t.Context(), tool.Call{Method: tool.ReadResource, Name: link[1], Caller: tool.Caller{Identity: "token:ci", Tenant: c.owner.Name()}})
+		wantNotFound(t, err)
+	}
+}
+
+func crossByApprovals(t *testing.T, c crossing) {
+	first, second := probe(t, "red"), agent(t)
+	first.Pin = true
+	second.Pin = true
+	for _, tenant := range []customer{c.owner, c.other} {
+		tenant.install("pinned", first)
+		tenant.install("pinned", second)
+	}
+	testkit.Must(t, c.other.Approve(t.Context(), must(c.other.HeldTools(t.Context(), "pinned"))...))
+	wantEqual(t, "the other's call", c.other.text("pinned/plain", script("version")), "version-one")
+	wantEqual(t, "the owner's held tools", len(must(c.owner.HeldTools(t.Context(), "pinned"))), 5)
+	testkit.WantOmits(t, c.owner.addresses(), "pinned/")
+}
+
 func crossBySchedules(t *testing.T, c crossing) {
 	ctx := t.Context()
 	nightly := runtime.Schedule{Cron: "@daily", Call: "vault/open"}
@@ -280,6 +325,12 @@ func crossByJournal(t *testing.T, c crossing) {
 		wantEqual(t, "the followed call", record.Address, "agent/plain")
 		break
 	}
+	events := runtime.EventFilter{}
+	testkit.WantContains(t, fmt.Sprint(must(c.owner.Events(ctx, events))), "source.installed private")
+	testkit.WantOmits(t, fmt.Sprint(must(c.other.Events(ctx, events))), "private")
+	metrics := fmt.Sprint(c.node.Metrics().Sources)
+	testkit.WantContains(t, metrics, "tenant:* map[ok:2]")
+	testkit.WantOmits(t, metrics, "private")
 	// The host has only the calls that reached it.
 	hosts := must(c.node.Calls(ctx, runtime.CallFilter{Address: "*/*"}))
 	if len(hosts) != 1 || hosts[0].Address != "vault/open" || string(hosts[0].Caller) != "tenant:"+c.owner.Name() {

@@ -1,9 +1,13 @@
 package tenants_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -11,6 +15,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
+	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -142,6 +147,15 @@ func TestASharedToolAsksAndRunsAsATask(t *testing.T) {
 	wantNotFound(t, newCustomer(t, node, "acme2", "agent/*").SignalTask(ctx, id, "go", 0))
 	testkit.Must(t, acme.SignalTask(ctx, id, "go", 1))
 	wantEqual(t, "the host's run", acme.reply(id), "1")
+
+	acme.install("crm", agent(t))
+	id = must(acme.StartTask(ctx, "crm/run", script(`call|agent/run|{"commands":[["ask","Who?"]]}`))).ID
+	for key := range acme.wait(id).Questions {
+		answer := json.RawMessage(`{"action":"accept","content":{"answer":"Ada"}}`)
+		testkit.Must(t, acme.AnswerTask(ctx, id, map[string]json.RawMessage{key: answer}))
+	}
+	testkit.Eventually(t, "the answer to be taken", func() bool { return acme.wait(id).Status == runtime.TaskCompleted })
+	wantEqual(t, "a run that waits for the host's", acme.reply(id), "Ada")
 }
 
 func TestPeersAndTenants(t *testing.T) {
@@ -189,4 +203,38 @@ func TestMiddlewareSeesEachCallOfATenantOnce(t *testing.T) {
 	result := must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: "agent__plain", Arguments: script("call|billing/charge")}))
 	wantEqual(t, "the result", result.Content[0].(*mcp.TextContent).Text, "charged")
 	wantEqual(t, "the calls", fmt.Sprint(seen), "[acme program agent/plain acme tenant:acme billing/charge]")
+}
+
+func TestAReloadReachesTheEndpointsOfTenants(t *testing.T) {
+	t.Parallel()
+	node := nodetest.New(t, runtime.Config{})
+	acme := newCustomer(t, node, "acme")
+	token := acme.bearer("ci", "**")
+	client := nodetest.DialHTTP(t, acme.serve(), nodetest.Modern, "", token...)
+	client.Request("tools/list", "{}").Want(t, "result tools", "[]")
+	origin := append(token, "Origin", "https://mcp.example.com")
+	wantEqual(t, "another origin", nodetest.Post(t, client.URL, "{}", origin...).StatusCode, http.StatusForbidden)
+
+	must(node.Reload(t.Context(), runtime.Config{Expose: "search", PublicURL: "https://mcp.example.com"}))
+	testkit.WantContains(t, client.Request("tools/list", "{}").At("result", "tools"), "find_tools")
+	wantEqual(t, "the public origin", nodetest.Post(t, client.URL, "{}", origin...).StatusCode, http.StatusBadRequest)
+}
+
+func TestSecretsOfTenantsAreEncrypted(t *testing.T) {
+	t.Parallel()
+	cfg := runtime.Config{}
+	cfg.Store.EncryptionKey = strings.Repeat("0123456789abcdef", 4)
+	nodetest.SharePluginCache(t)(&cfg)
+	node := nodetest.New(t, cfg)
+	acme := newCustomer(t, node, "acme")
+	acme.install("keeper", probe(t, "red"))
+	const secret = "only acme knows this"
+	testkit.Must(t, acme.SetSecret(t.Context(), "keeper", "key", runtime.Secret{Value: secret}))
+	wantEqual(t, "the secret", acme.text("keeper/run", steps("secret|key")), secret)
+	var backup bytes.Buffer
+	testkit.Must(t, node.Backup(t.Context(), &backup))
+	testkit.Must(t, node.Close())
+	for what, data := range map[string][]byte{"backup": backup.Bytes(), "store": must(os.ReadFile(store.Path(cfg.DataDir)))} {
+		wantEqual(t, "the secret is in the "+what, bytes.Contains(data, []byte(secret)), false)
+	}
 }
