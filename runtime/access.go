@@ -6,6 +6,7 @@ import (
 	"github.com/meshlite/meshlite/internal/backoff"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/tokens"
+	"github.com/meshlite/meshlite/tool"
 )
 
 // A Rule says what some identities may use. In an address pattern "*" matches within one
@@ -55,7 +56,10 @@ func (n *Node) startTokenLedger() *tokens.Ledger {
 // tendRateLeases gives the store back what this node has drawn from long rates and does not use.
 func (n *Node) tendRateLeases() {
 	n.rules.TendLeases(n.ctx, func(err error) {
-		n.log.Warn("unused calls could not be returned to their rate limits, and count as made", "error", err)
+		// An erased or suspended tenant's store takes no writes, and nothing is amiss.
+		if tool.CodeOf(err) != tool.NotFound {
+			n.log.Warn("unused calls could not be returned to their rate limits, and count as made", "error", err)
+		}
 	})
 }
 

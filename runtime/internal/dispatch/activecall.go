@@ -24,24 +24,23 @@ type activeCall struct {
 
 	// Nested calls inherit these.
 	principal      tool.Principal // never changed once the call is served, since nested calls point to it
-	caller         tool.Identity
-	trace          *tool.Trace // nil if there is none
+	trace          *tool.Trace    // nil if there is none
 	depth          int
 	holdsStateLock bool // see tool.Route.Locked
 
 	subscription bool
 	detached     bool       // it does the work of a task, of this node's or a peer's
 	forTask      bool       // see [Dispatcher.CallForTask]
-	beforeSend   BeforeSend // nil for most calls
 	startedRun   bool       // a local source has answered with a run
+	denied       bool       // the rules keep target.address from the caller, who is told that it is unknown
+	beforeSend   BeforeSend // nil for most calls
 
-	query         query
-	target        target          // zero until the call has been resolved and authorized
-	lastSource    *sourceSnapshot // that of the latest attempt, or nil
-	attempts      int
-	deniedAddress string       // what the rules kept from the caller, who is told that it is unknown
-	spareCall     *tool.Call   // memory for a source's copy of the call, or nil
-	tokens        tokens.Usage // what a model reported
+	query      query
+	target     target          // without sources until the call has been resolved and authorized
+	lastSource *sourceSnapshot // that of the latest attempt, or nil
+	attempts   int
+	spareCall  *tool.Call   // memory for a source's copy of the call, or nil
+	tokens     tokens.Usage // what a model reported
 
 	// runningOn is the local source whose handler has the call, or nil.
 	runningOn atomic.Pointer[sourceState]
@@ -53,7 +52,7 @@ type activeCall struct {
 	stopWatching func() bool // undoes watchParentLocked
 	afterFuncs   afterFuncSet
 	err          error       // what Err returns
-	secrets      []string    // see CollectSecrets
+	secrets      *[]string   // nil for most calls; see CollectSecrets
 	aborted      *tool.Error // why the node cancelled the call, if it did
 
 	previous, next *activeCall // guarded by activeCallSet.mu

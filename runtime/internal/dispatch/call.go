@@ -113,7 +113,8 @@ func (d *Dispatcher) resolveAndServe(active *activeCall, call *tool.Call) (resul
 	verdict := d.checkAccess(active, call, &target)
 	if verdict == access.Deny {
 		// A caller must not learn of what it may not use.
-		active.deniedAddress = target.address
+		active.denied = true
+		active.target.address = target.address[:min(len(target.address), maxRecordedName)]
 		return tool.Result{}, active.query.notFound()
 	}
 	active.target = target

@@ -15,9 +15,12 @@ const maxCollectedSecrets = 1024
 // since they may pass its error on.
 func (a *activeCall) CollectSecrets(secrets []string) {
 	a.mu.Lock()
+	if a.secrets == nil {
+		a.secrets = new([]string)
+	}
 	for _, secret := range secrets {
-		if len(a.secrets) < maxCollectedSecrets && !slices.Contains(a.secrets, secret) {
-			a.secrets = append(a.secrets, secret)
+		if known := *a.secrets; len(known) < maxCollectedSecrets && !slices.Contains(known, secret) {
+			*a.secrets = append(known, secret)
 		}
 	}
 	a.mu.Unlock()
@@ -27,7 +30,10 @@ func (a *activeCall) CollectSecrets(secrets []string) {
 func (a *activeCall) collectedSecrets() []string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return slices.Clip(a.secrets)
+	if a.secrets == nil {
+		return nil
+	}
+	return slices.Clip(*a.secrets)
 }
 
 // credentialHeaders are those of a caller's headers that a source must not get into the journal.

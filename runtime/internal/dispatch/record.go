@@ -96,8 +96,7 @@ func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace
 		record.Node = active.lastSource.Node
 		record.Source = active.lastSource.Source
 	}
-	if active.deniedAddress != "" {
-		record.Address = active.deniedAddress[:min(len(active.deniedAddress), maxRecordedName)]
+	if active.denied {
 		err = tool.Errorf(tool.Denied, tool.NotRun, "no rule or grant lets %s use it, so the caller was told that it is unknown", record.Caller)
 	}
 	record.setOutcome(result, err)
