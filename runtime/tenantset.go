@@ -204,8 +204,15 @@ func (s *tenantSet) beginDrain() {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
-	for _, node := range s.nodes() {
-		node.beginDrain()
+	for _, l := range s.all() {
+		if !l.isRunning() {
+			// Its load is cut short, and must end first, since it may already have resumed a run.
+			l.abort()
+			<-l.ready
+		}
+		if l.isRunning() {
+			l.node.beginDrain()
+		}
 	}
 }
 

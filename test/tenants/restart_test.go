@@ -88,6 +88,30 @@ func TestTenantsAreBackAfterAKill(t *testing.T) {
 	wantWorkToGoOn(t, nodetest.New(t, cfg), id, func() {})
 }
 
+func TestADrainedRunWakesItsTenantAfterARestart(t *testing.T) {
+	t.Parallel()
+	cfg := runtime.Config{}
+	nodetest.SharePluginCache(t)(&cfg)
+	node := nodetest.New(t, cfg)
+	gate := nodetest.AddGate(t, node, "report/gate")
+	acme := newCustomer(t, node, "acme", "report/*")
+	acme.install("agent", agent(t))
+	id := acme.startRun("call|report/gate", "call|report/run")
+	// The step ends while the node drains, so the run takes the next one after the restart.
+	testkit.Receive(t, "the run's step", gate.Entered)
+	closed := make(chan error, 1)
+	go func() { closed <- node.Close() }()
+	testkit.Eventually(t, "the drain", node.Draining)
+	gate.Open()
+	testkit.Must(t, testkit.Receive(t, "the node's end", closed))
+
+	node = nodetest.New(t, cfg)
+	var calls atomic.Int64
+	nodetest.AddHandler(t, node, "report/run", counter(&calls))
+	testkit.Eventually(t, "the run to go on", func() bool { return calls.Load() == 1 })
+	wantEqual(t, "the run", openCustomer(t, node, "acme").reply(id), "released\n1")
+}
+
 // A mortalStore is one replica's connection, which takes a number of writes and then none.
 type mortalStore struct {
 	*storekit.Shared
