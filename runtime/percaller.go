@@ -86,10 +86,9 @@ func (n *Node) newPerCallerServer(name string, server Server) *perCallerServer {
 	server.Args = slices.Clone(server.Args)
 	needed, _ := server.neededSecrets()
 	cfg := credentials.Config{
-		Name:      name,
-		Keeper:    n.credentialKeeper(),
-		Needs:     needed,
-		UsesOAuth: server.URL != "" && !server.hasOwnAuthorization(),
+		Name:   name,
+		Keeper: n.credentialKeeper(),
+		Needs:  needed,
 		NewServer: func(owner credentials.Owner, secrets map[string]string) *upstream.Source {
 			return n.newCallersUpstream(owner, server.withSecrets(secrets))
 		},

@@ -362,7 +362,7 @@ func TestEachIdentityIsShownItsOwnLists(t *testing.T) {
 		identity := tool.Identity("token:" + person)
 		shown := shownTo(t, node, identity)
 		testkit.WantContains(t, shown, "api__whoami", "only_"+person, "files of "+person, "file:///"+person+"/diary", `"name":"`+person+`"`)
-		testkit.WantOmits(t, shown, other, "meshlite_login")
+		testkit.WantOmits(t, shown, other, "api__meshlite_login")
 
 		client := nodetest.DialHTTP(t, tm.urls[0], nodetest.Modern, "", "Authorization", "Bearer "+tm.token(identity))
 		testkit.WantContains(t, client.Request("server/discover", "{}").At("result", "instructions"), "You serve "+person)
@@ -384,6 +384,22 @@ func TestEachIdentityIsShownItsOwnLists(t *testing.T) {
 
 	testkit.Must(t, tm.nodes[1].Credentials("api", "token:ann").Logout(t.Context()))
 	testkit.WantOmits(t, shownTo(t, node, "token:ann"), "diary")
+}
+
+func TestAPluginIsShownTheListsOfWhomeverItWorksFor(t *testing.T) {
+	t.Parallel()
+	node := nodetest.NewWithPlugins(t, runtime.Config{
+		Access:  everyoneMayUseEverything,
+		Servers: map[string]runtime.Server{"api": {URL: newTeamUpstream(t).url, Credentials: "caller"}},
+		Plugins: map[string]runtime.Plugin{"probe": {Path: nodetest.Plugin(t, nodetest.ProbePlugin), Allow: runtime.Allow{Tools: []string{"api/*"}}}},
+	})
+	for person, other := range map[string]string{"ann": "bob", "bob": "ann"} {
+		identity := tool.Identity("token:" + person)
+		logInByProgram(t, node.Credentials("api", identity), person)
+		listed := nodetest.CallText(t, node, "probe/run", map[string]any{"steps": [][]string{{"tools"}}}, runtime.As(identity))
+		testkit.WantContains(t, listed, "api/only_"+person)
+		testkit.WantOmits(t, listed, other)
+	}
 }
 
 func TestOverridesAndPinsHoldForEachIdentitysOwnLists(t *testing.T) {
@@ -410,7 +426,7 @@ func TestOverridesAndPinsHoldForEachIdentitysOwnLists(t *testing.T) {
 	testkit.WantOmits(t, shown, "files of", "api__mine")
 }
 
-func TestAPeerIsOfferedOnlyTheRememberedTools(t *testing.T) {
+func TestAPeerGetsTheRememberedToolsAndOnlyATrustedOneActsForOthers(t *testing.T) {
 	t.Parallel()
 	upstream := newTeamUpstream(t)
 	hub := nodetest.NewMeshNode(t, "hub", func(cfg *runtime.Config) {
@@ -428,6 +444,12 @@ func TestAPeerIsOfferedOnlyTheRememberedTools(t *testing.T) {
 	testkit.WantOmits(t, shownTo(t, laptop.Node, "token:ann"), "ann", "bob", "file:")
 	// The hub does not take the word of a peer that it does not trust.
 	nodetest.WantFailure(t, laptop.CallError("hub/api/whoami", runtime.As("token:ann")), tool.Denied, tool.NotRun, "--as peer:laptop")
+
+	hub.Reconfigure(func(cfg *runtime.Config) { cfg.Mesh.Trust = []string{"laptop"} })
+	testkit.Eventually(t, "a call through the trusted peer", func() bool {
+		result, _ := laptop.Call(t.Context(), "hub/api/whoami", nil, runtime.As("token:bob"))
+		return result.Text() == "bob"
+	})
 }
 
 func logInByProgram(t *testing.T, credentials runtime.Credentials, person string) {

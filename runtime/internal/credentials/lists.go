@@ -72,8 +72,7 @@ func newListState(own map[Owner]ownLists, common *index) *listState {
 
 // A listSet holds the lists of a source's identities.
 type listSet struct {
-	usesOAuth bool
-	state     atomic.Pointer[listState]
+	state atomic.Pointer[listState]
 
 	// mu orders the changes, and guards the fields below.
 	mu      sync.Mutex
@@ -83,8 +82,7 @@ type listSet struct {
 	memory     supervise.Memory // may be nil
 }
 
-func (l *listSet) init(usesOAuth bool) {
-	l.usesOAuth = usesOAuth
+func (l *listSet) init() {
 	l.remembered = &tool.Catalogue{}
 	l.state.Store(&listState{common: newIndex(l.remembered)})
 }
@@ -198,7 +196,7 @@ func (l *listSet) installLocked(own map[Owner]ownLists) {
 		l.rememberLocked(commonTools(public))
 	}
 	shown := *l.remembered
-	if len(shown.Tools) == 0 && l.usesOAuth {
+	if len(shown.Tools) == 0 {
 		shown.Tools = []tool.Item{{Name: LoginTool, JSON: json.RawMessage(loginToolDefinition)}}
 	}
 	common := newIndex(&shown)

@@ -20,9 +20,9 @@ const (
 	maxLoginWait = 2 * time.Minute
 
 	// LoginTool stands in for a server's tools while none is known. Without it, nobody could make
-	// the call that is answered with a link.
+	// the call that is answered with a link, and a peer would have no way to have the lists fetched.
 	LoginTool           = "meshlite_login"
-	loginToolDefinition = `{"name":"` + LoginTool + `","description":"Log the user in to this server. Its tools are listed after that.",` +
+	loginToolDefinition = `{"name":"` + LoginTool + `","description":"Connect to this server as the user, who may have to log in. Its tools are listed after that.",` +
 		`"inputSchema":{"type":"object"}}`
 	loggedInText = "The server has accepted the user, and its tools are now listed."
 )

@@ -31,8 +31,6 @@ type Config struct {
 	Keeper Keeper
 	// Needs names the secrets without which an identity's server is not started.
 	Needs []string
-	// UsesOAuth says that an identity can log in.
-	UsesOAuth bool
 	// NewServer returns the server as an owner reaches it, and starts nothing.
 	NewServer func(owner Owner, secrets map[string]string) *upstream.Source
 	// LoginLink returns the page on which an owner logs in, or "" if there is none.
@@ -89,7 +87,7 @@ type member struct {
 // NewSource returns a source that is not yet running.
 func NewSource(cfg Config) *Source {
 	s := &Source{cfg: cfg}
-	s.lists.init(cfg.UsesOAuth)
+	s.lists.init()
 	return s
 }
 
@@ -167,7 +165,7 @@ func (s *Source) updateAll(ctx context.Context) error {
 // Call implements [tool.Source].
 func (s *Source) Call(ctx context.Context, call *tool.Call) (result tool.Result, err error) {
 	err = s.withServer(ctx, call, func(conn *connection) error {
-		if s.cfg.UsesOAuth && call.Method == tool.CallTool && call.Name == LoginTool {
+		if call.Method == tool.CallTool && call.Name == LoginTool {
 			result = tool.Text(loggedInText)
 			return nil
 		}

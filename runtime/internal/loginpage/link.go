@@ -108,7 +108,8 @@ func (p *Pages) learnEndpoint(r *http.Request) {
 	if !isTCP || err != nil {
 		return
 	}
-	endpoint := url.URL{Scheme: "http", Host: local.String(), Path: strings.TrimSuffix(requested.Path, pageOf(r))}
+	path, _, _ := strings.Cut(requested.Path, pagesFolder)
+	endpoint := url.URL{Scheme: "http", Host: local.String(), Path: path}
 	if r.TLS != nil {
 		endpoint.Scheme = "https"
 	}

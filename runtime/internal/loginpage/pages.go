@@ -28,10 +28,11 @@ import (
 
 // The pages are beneath the node's MCP endpoint.
 const (
-	startPath = "/login/start"
+	pagesFolder = "/login/"
+	startPath   = pagesFolder + "start"
 	// identityPath is where the node's issuer sends the browser, and callbackPath where a server's does.
-	identityPath = "/login/identity"
-	callbackPath = "/login/callback"
+	identityPath = pagesFolder + "identity"
+	callbackPath = pagesFolder + "callback"
 )
 
 const (
