@@ -13,6 +13,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/clientfile"
 	"github.com/meshlite/meshlite/internal/configfile"
+	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -93,6 +94,7 @@ func ParseConfig(path string, data []byte, lookupEnv func(name string) (string, 
 		file.StartPathsAtProject()
 		decodeErr := file.Decode(&read, lookupEnv)
 		err = errors.Join(decodeErr, checkDuplicateSources(file.File))
+		err = cmp.Or(err, checkEncryptionKeyIsGiven(file.File, read.Store))
 		read.resolve(file.File)
 	}
 	cfg := read.ConfigFile
@@ -134,6 +136,17 @@ func checkDuplicateSources(file *configfile.File) error {
 				}
 				declared[name] = declaration{kind: kind.name, line: file.ProblemAt(member.Name, "").Line}
 			}
+		}
+	}
+	return nil
+}
+
+// checkEncryptionKeyIsGiven refuses a key that is empty, as from a variable that is. A new store would
+// otherwise be written in plain text.
+func checkEncryptionKeyIsGiven(file *configfile.File, cfg store.Config) error {
+	for _, member := range file.Members("store") {
+		if configfile.Key(member) == "encryptionKey" && member.Value.Value.Kind() != 'n' && cfg.EncryptionKey == "" {
+			return file.ProblemAt(member.Value, "store.encryptionKey is empty; to go without encryption, leave it out")
 		}
 	}
 	return nil

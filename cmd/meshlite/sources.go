@@ -277,6 +277,7 @@ func (a *app) editSources(path string, edit func(*configfile.Document, runtime.C
 		if err != nil {
 			return nil, err
 		}
+		document.KeepOneLine = true
 		old := reviewConfig(path, before)
 		names, err := edit(document, old.Config)
 		if err != nil {

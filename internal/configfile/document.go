@@ -21,6 +21,9 @@ import (
 
 // A Document is the text of a JSON file that is being edited.
 type Document struct {
+	// KeepOneLine has [Document.Add] add no line breaks to a file whose members are all on one line.
+	KeepOneLine bool
+
 	encoding encoding.Encoding
 	mark     []byte // a mark of UTF-8 in front of text that is in another encoding
 	text     string // in UTF-8
@@ -47,13 +50,9 @@ func NewDocument(data []byte) (*Document, error) {
 	if again, err := d.Bytes(); err != nil || !bytes.Equal(again, data) {
 		return nil, errors.New("some of its bytes are not text, and would be lost; save it as UTF-8")
 	}
-	switch {
-	case strings.Contains(d.text, "\r\n"):
-		d.newline = "\r\n"
-	case strings.Contains(d.text, "\r") && !strings.Contains(d.text, "\n"):
-		d.newline = "\r"
-	default:
-		d.newline = "\n"
+	d.newline = "\n"
+	if first := strings.IndexAny(d.text, "\r\n"); first >= 0 {
+		d.newline = lineBreakAt(d.text[first:])
 	}
 
 	if _, isEmpty := blankOut(d.text); isEmpty {
@@ -181,6 +180,10 @@ func (d *Document) Add(value json.RawMessage, keys ...string) error {
 		value = fmt.Appendf(nil, "{%s:%s}", quoteKey(keys[i]), value)
 	}
 
+	if d.KeepOneLine && len(members(d.root)) > 0 && !strings.Contains(d.plain[d.root.StartOffset:d.root.EndOffset], "\n") {
+		return d.addInline(parent, keys[depth], value)
+	}
+
 	step := cmp.Or(d.indentOfFirst(d.root), "  ")
 	margin := strings.Repeat(step, depth)
 	indent := cmp.Or(d.indentOfFirst(parent), margin+step)
@@ -204,10 +207,34 @@ func (d *Document) Add(value json.RawMessage, keys ...string) error {
 	}
 	if lineBreak := strings.IndexAny(d.text[end:closing], "\r\n"); lineBreak >= 0 {
 		end += lineBreak
+		d.newline = lineBreakAt(d.text[end:]) // A file may have more than one kind.
 	} else {
 		entry += "\n" + margin
 	}
 	return d.splice(comma, span{end, end, d.spell(entry)})
+}
+
+// addInline adds a member right after an object's last.
+func (d *Document) addInline(object hujson.Value, key string, value json.RawMessage) error {
+	var entry bytes.Buffer
+	at := object.StartOffset + len("{")
+	if siblings := members(object); len(siblings) > 0 {
+		at = siblings[len(siblings)-1].Value.EndOffset
+		entry.WriteString(",")
+	}
+	entry.WriteString(quoteKey(key) + ":")
+	if err := json.Compact(&entry, value); err != nil {
+		return err
+	}
+	return d.splice(span{at, at, d.spell(entry.String())})
+}
+
+// lineBreakAt returns the line break that text starts with.
+func lineBreakAt(text string) string {
+	if strings.HasPrefix(text, "\r\n") {
+		return "\r\n"
+	}
+	return text[:1]
 }
 
 func quoteKey(key string) string {

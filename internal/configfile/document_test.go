@@ -2,9 +2,11 @@ package configfile_test
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/tailscale/hujson"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
@@ -27,7 +29,10 @@ func edit(t *testing.T, before []byte, change func(*configfile.Document) error) 
 	return after
 }
 
-func addB(d *configfile.Document) error { return d.Add([]byte(`{"url":"ü😀"}`), "list", "b") }
+func addB(d *configfile.Document) error {
+	d.KeepOneLine = true
+	return d.Add([]byte(`{"url":"ü😀"}`), "list", "b")
+}
 
 func removeB(d *configfile.Document) error {
 	_, err := d.Remove("list", "b")
@@ -89,6 +94,8 @@ func TestAddingMakesWhatIsMissing(t *testing.T) {
 	const list = "\"list\": {\n    \"b\": {\n      \"url\": \"ü😀\"\n    }\n  }"
 	for before, want := range map[string]string{
 		"":                       "{\n  " + list + "\n}\n",
+		`{"list":{"a":1,}}`:      `{"list":{"a":1,"b":{"url":"ü😀"},}}`,
+		`{"a":1}`:                `{"a":1,"list":{"b":{"url":"ü😀"}}}`,
 		"// nothing":             "// nothing\n{\n  " + list + "\n}\n",
 		"{\n  \"list\": null\n}": "{\n  " + list + "\n}",
 	} {
@@ -96,4 +103,27 @@ func TestAddingMakesWhatIsMissing(t *testing.T) {
 			t.Errorf("%q became %q", before, got)
 		}
 	}
+}
+
+// Whatever can be read can be edited, or is refused, and is then read with the member and again without.
+func FuzzDocument(f *testing.F) {
+	f.Add([]byte("// a\r\n{\"list\": {\"a\": 1 /* , */ ,\u00a0}, \"x\": \"\\\"\"}"))
+	f.Add([]byte("```\n{\n\"list\": {\"a\": 1 // b\u2028\n}}"))
+	f.Fuzz(func(t *testing.T, before []byte) {
+		if _, err := configfile.Parse("meshlite.json", before); err != nil {
+			return
+		}
+		document, err := configfile.NewDocument(before)
+		if err != nil || addB(document) != nil {
+			return
+		}
+		added := edit(t, before, addB)
+		for after, want := range map[string]bool{string(added): true, string(edit(t, added, removeB)): false} {
+			file, _ := configfile.Parse("meshlite.json", []byte(after))
+			isB := func(member hujson.ObjectMember) bool { return configfile.Key(member) == "b" }
+			if slices.ContainsFunc(file.Members("list"), isB) != want {
+				t.Errorf("%q became %q", before, after)
+			}
+		}
+	})
 }

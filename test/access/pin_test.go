@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -206,5 +207,36 @@ func TestChangesToAnUnpinnedSourceAreLogged(t *testing.T) {
 	testkit.WantContains(t, log.String(), `changed="\"read\"" added="\"write\"" removed="\"old\""`)
 	if count := strings.Count(log.String(), "definitions of tools"); count != 1 {
 		t.Errorf("%d changes were logged", count)
+	}
+}
+
+func TestATenantsApprovalsAreItsOwnAndGoWithItsPlugin(t *testing.T) {
+	t.Parallel()
+	node := nodetest.NewWithPlugins(t, runtime.Config{})
+	addChanging(t, node, tool.Settings{Pin: true}, readTool)
+	tenant, err := node.Tenant(t.Context(), "acme", runtime.TenantOptions{})
+	testkit.Must(t, err)
+	install := func(path string) []runtime.HeldTool {
+		module, err := os.ReadFile(path)
+		testkit.Must(t, err)
+		testkit.Must(t, tenant.Install(t.Context(), "s", runtime.Plugin{Module: module, Settings: tool.Settings{Pin: true}}))
+		held, err := tenant.HeldTools(t.Context(), "s")
+		testkit.Must(t, err)
+		return held
+	}
+	const first = "../compat/testdata/plugin.wasm"
+	second := nodetest.Plugin(t, "examples/plugins/notes")
+	if held := install(first); len(held) > 0 {
+		t.Errorf("the first tools are held: %+v", held)
+	}
+	held := install(second)
+	testkit.Must(t, tenant.Approve(t.Context(), held[1:]...))
+	if tools, err := tenant.Tools(t.Context()); len(tools) != len(held)-1 {
+		t.Errorf("of %d tools %d are listed: %v", len(held), len(tools), err)
+	}
+	heldTools(t, node)
+	testkit.Must(t, tenant.Remove(t.Context(), "s"))
+	if held := install(second); len(held) > 0 {
+		t.Errorf("after a removal, %d tools are held", len(held))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -23,25 +24,28 @@ func TestNoSecretIsInAnEncryptedStoreOrItsBackup(t *testing.T) {
 	t.Parallel()
 	made := makeStores(t)
 	dataDir := made.dirs["hub"]
+	cfg := runtime.Config{Name: "hub", DataDir: dataDir, Transient: true}
+	hub := nodetest.New(t, cfg)
+	secrets := append(storeSecrets(t, hub), made.AccessToken, made.RefreshToken, made.Token, made.Invite)
+	testkit.Must(t, hub.Close())
 	plain := storeContent(t, dataDir, "")
 	var keys strings.Builder
 	for key := range plain {
 		keys.WriteString(key)
 	}
 
-	cfg := runtime.Config{Name: "hub", DataDir: dataDir, Transient: true, Store: store.Config{EncryptionKey: rand.Text()}}
-	hub := nodetest.New(t, cfg)
+	cfg.Store.EncryptionKey = rand.Text()
+	hub = nodetest.New(t, cfg)
 	wantEqual(t, "the hub's key", hub.MeshKey(), made.HubKey)
-	testkit.Must(t, hub.AddPlugin(t.Context(), "fixture", runtime.Plugin{Module: readPlugin(t), Allow: runtime.Allow{State: true}}))
-	later := rand.Text()
-	nodetest.CallText(t, hub, "fixture/keep", map[string]string{"note": later}, runtime.WithIdempotencyKey("later"))
+	// These are written encrypted, and take the place of those that were converted.
+	secrets = slices.Concat(secrets, storeSecrets(t, hub), []string{cfg.Store.EncryptionKey})
 	backupDir := backUp(t, hub)
 	testkit.Must(t, hub.Close())
 
 	for _, dir := range []string{dataDir, backupDir} {
 		file, err := os.ReadFile(store.Path(dir))
 		testkit.Must(t, err)
-		for _, secret := range []string{made.AccessToken, made.RefreshToken, made.Token, made.Invite, later, cfg.Store.EncryptionKey} {
+		for _, secret := range secrets {
 			if bytes.Contains(file, []byte(secret)) {
 				t.Errorf("the secret %q is in the file", secret)
 			}
@@ -63,6 +67,22 @@ func TestNoSecretIsInAnEncryptedStoreOrItsBackup(t *testing.T) {
 			t.Errorf("starting with the key %q gave %v", key, err)
 		}
 	}
+}
+
+// storeSecrets has a node store new secrets: an identity's, a tenant's, and one in a plugin's state and a call's result.
+func storeSecrets(t *testing.T, node *runtime.Node) []string {
+	ctx := t.Context()
+	ofIdentity, ofTenant, inState := rand.Text(), rand.Text(), rand.Text()
+	testkit.Must(t, node.AddServer(ctx, "own", runtime.Server{Command: "unused", Credentials: "caller", Env: map[string]string{"KEY": "${caller:KEY}"}}))
+	testkit.Must(t, node.Credentials("own", "token:ci").SetSecret(ctx, "KEY", ofIdentity))
+
+	tenant, err := node.Tenant(ctx, "acme", runtime.TenantOptions{})
+	testkit.Must(t, err)
+	plugin := runtime.Plugin{Module: readPlugin(t), Allow: runtime.Allow{State: true}, Secrets: map[string]runtime.Secret{"api": {Value: ofTenant}}}
+	testkit.Must(t, tenant.Install(ctx, "fixture", plugin))
+	_, err = tenant.Call(ctx, "fixture/keep", map[string]string{"note": inState}, runtime.WithIdempotencyKey(rand.Text()))
+	testkit.Must(t, err)
+	return []string{ofIdentity, ofTenant, inState}
 }
 
 func recordedFormat(t *testing.T, dataDir string) (format int) {
