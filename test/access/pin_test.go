@@ -240,3 +240,16 @@ func TestATenantsApprovalsAreItsOwnAndGoWithItsPlugin(t *testing.T) {
 		t.Errorf("after a removal, %d tools are held", len(held))
 	}
 }
+
+func TestAPinComparesMeaning(t *testing.T) {
+	t.Parallel()
+	const form = `{"name":"t","inputSchema":{"type":"object","required":%s,"properties":{"a":{"maximum":%s}}}}`
+	node := nodetest.New(t, runtime.Config{})
+	source := addChanging(t, node, tool.Settings{Pin: true}, fmt.Sprintf(form, `["a","b"]`, "9007199254740990"))
+	source.offer(fmt.Sprintf(form, `["b","a"]`, "9007199254740990.00"))
+	heldTools(t, node)
+	for _, maximum := range []string{"900719925474099", "9007199254740990.01", `"9007199254740990"`} {
+		source.offer(fmt.Sprintf(form, `["a","b"]`, maximum))
+		heldTools(t, node, "t")
+	}
+}

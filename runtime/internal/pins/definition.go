@@ -34,11 +34,36 @@ func normalize(definition []byte) (normal []byte, repeatsKey bool) {
 	rawjson.WriteCanonical(w, definition)
 	_ = w.Flush() // A buffer takes everything.
 	if countMembers(out.Bytes()) == countMembers(definition) {
-		return []byte(withoutHTMLEscapes.Replace(out.String())), false
+		normal = normalValue("", out.Bytes())
+		return []byte(withoutHTMLEscapes.Replace(string(normal))), false
 	}
 	out.Reset()
 	_ = json.Compact(&out, definition) // It is valid.
 	return out.Bytes(), true
+}
+
+// normalValue returns a canonical value, which is that of key, less two spellings that mean nothing
+// in a schema: zeros at the end of a fraction, and the order of "required", which some servers take from a set.
+func normalValue(key string, value []byte) []byte {
+	switch value[0] {
+	case '{':
+		var object rawjson.Object
+		_ = rawjson.Members(value, maxDepth, func(key string, member []byte) { object.Add(key, normalValue(key, member)) })
+		return object.Bytes()
+	case '[':
+		var elements [][]byte
+		_ = rawjson.Elements(value, maxDepth, func(element []byte) { elements = append(elements, normalValue("", element)) })
+		if key == "required" {
+			slices.SortFunc(elements, bytes.Compare)
+		}
+		return fmt.Appendf(nil, "[%s]", bytes.Join(elements, []byte(",")))
+	case '"':
+		return value
+	}
+	if bytes.ContainsRune(value, '.') && !bytes.ContainsAny(value, "eE") {
+		return bytes.TrimSuffix(bytes.TrimRight(value, "0"), []byte("."))
+	}
+	return value
 }
 
 // withoutHTMLEscapes makes the canonical form easier to read. It passes over an escaped backslash.
