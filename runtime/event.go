@@ -45,6 +45,8 @@ const (
 	eventAccessChanged   = "access.changed"
 	eventScheduleSet     = "schedule.set"
 	eventScheduleRemoved = "schedule.removed"
+	eventTenantSuspended = "tenant.suspended"
+	eventTenantResumed   = "tenant.resumed"
 	eventConfigReloaded  = "config.reloaded"
 	eventConfigFailed    = "config.failed"
 )

@@ -46,6 +46,13 @@ func (n *Node) setSuspended(ctx context.Context, name string, suspended bool) (t
 		}
 		record.Suspended = suspended
 		err = n.rewriteTenant(ctx, &record)
+		if err == nil {
+			kind := eventTenantResumed
+			if suspended {
+				kind = eventTenantSuspended
+			}
+			n.recordEvent(Event{Kind: kind, Subject: name, Caller: tool.Program, Tenant: name})
+		}
 		if tool.CodeOf(err) != tool.Conflict {
 			return record, err
 		}

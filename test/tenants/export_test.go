@@ -120,6 +120,15 @@ func TestATenantMovesToAnotherNode(t *testing.T) {
 			if !strings.Contains(listed, "agent__plain") || strings.Contains(listed, "keeper__") {
 				t.Errorf("under its rule, the token lists %s", listed)
 			}
+			for node, want := range map[*runtime.Node]string{from: "[tenant.created tenant.suspended tenant.exported tenant.erased]", to: "[tenant.imported]"} {
+				var kinds []string
+				for _, event := range must(node.Events(t.Context(), runtime.EventFilter{Kind: "tenant.*"})) {
+					if event.Subject != "acme2" {
+						kinds = append(kinds, event.Kind)
+					}
+				}
+				wantEqual(t, "the events", fmt.Sprint(kinds), want)
+			}
 			wantEqual(t, "the neighbour", neighbour.follow("add|the neighbour's key"), "2")
 			if dir := configs[1].DataDir; dir != "" && bytes.Contains(must(os.ReadFile(store.Path(dir))), []byte(secret)) {
 				t.Error("the secret is in the encrypted store")
