@@ -15,6 +15,7 @@ import (
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
 
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/plugins/internal/quickjs"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -94,6 +95,8 @@ type jsDriver struct {
 	steps overlappingSteps
 	// observed says that the guest has learnt something that could differ for another instance.
 	observed bool
+	// monitor is nil unless the guest runs a script.
+	monitor scripting.Monitor
 
 	stdout, stderr io.Writer
 	stdin          io.ReadCloser // nil unless the instance is a server
@@ -150,7 +153,9 @@ func (d *jsDriver) describeException(err error) string {
 func (d *jsDriver) enter(ctx context.Context, op uint64, head, tail []byte) (status uint32, output []byte, err error) {
 	inst := d.instance
 	defer d.steps.end(inst)
+	d.attachMonitor(ctx)
 	ending, err := d.vm.Serve(ctx, op, slices.Concat(head, tail))
+	d.reportThrown(ending, err)
 	inst.invocation.stopIfRefusedMemory()
 	inst.broken = !ending.Reusable
 	if err != nil {

@@ -59,7 +59,9 @@ func (d *jsDriver) Call(name string, arguments quickjs.Value) (quickjs.Value, er
 		return quickjs.Value{}, fmt.Errorf("the host has no function %q", name)
 	}
 	inv := d.instance.invocation
-	inv.stopIfRefusedMemory()
+	if name != "locate" { // A guest that has run out of memory may still say where.
+		inv.stopIfRefusedMemory()
+	}
 	d.observed = d.observed || !function.pure
 	result, err := function.serve(d, arguments)
 	inv.yield()
@@ -114,7 +116,7 @@ func (d *jsDriver) hostCall(arguments quickjs.Value) (quickjs.Value, error) {
 	case name == "step_start" && !inRun:
 		reply = inv.plugin.replyOf(d.startStep(request))
 	case name == "step_wait" && !inRun:
-		reply.Message = d.steps.wait(inv, request.nextDuration())
+		reply.Message = d.waitForStep(request.nextDuration())
 	default:
 		reply = inv.serveHostCall(name, &call, request)
 	}
@@ -194,6 +196,10 @@ func (*jsDriver) decode(arguments quickjs.Value) (quickjs.Value, error) {
 }
 
 func (d *jsDriver) print(arguments quickjs.Value) (quickjs.Value, error) {
+	if d.monitor != nil {
+		d.monitor.Print(arguments.At(1).Bytes)
+		return quickjs.Value{}, nil
+	}
 	const standardOutput = 1
 	to := d.stderr
 	if arguments.At(0).Number == standardOutput {

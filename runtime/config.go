@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"go.opentelemetry.io/otel/trace"
@@ -68,11 +69,11 @@ type Config struct {
 	// NameLimit bounds the length of the tool names that MCP clients see. Zero means 48.
 	NameLimit int `json:"nameLimit,omitempty"`
 
-	// Expose is what MCP clients are shown: "all", the default, or "search" for three
-	// tools that find, describe and call the others.
+	// Expose is what MCP clients are shown: "all", the default, "search" for three tools
+	// that find, describe and call the others, or "code" for three that let a script call them.
 	Expose string `json:"expose,omitempty"`
 
-	// Pinned has address patterns of the tools that are listed even when Expose is "search".
+	// Pinned has address patterns of the tools that are listed even when Expose is "search" or "code".
 	Pinned []string `json:"pinned,omitempty"`
 
 	// Logger gets the node's log. Nil discards it. If it blocks, entries are queued and then dropped.
@@ -115,8 +116,8 @@ func (c Config) Check() error {
 	if c.NameLimit != 0 && (c.NameLimit < 16 || c.NameLimit > 128) {
 		errs = append(errs, fmt.Errorf("nameLimit is %d, and must be from 16 to 128", c.NameLimit))
 	}
-	if c.Expose != "" && c.Expose != "all" && c.Expose != "search" {
-		errs = append(errs, fmt.Errorf(`expose is %q, and must be "all" or "search"`, c.Expose))
+	if !slices.Contains([]string{"", "all", "search", "code"}, c.Expose) {
+		errs = append(errs, fmt.Errorf(`expose is %q, and must be "all", "search" or "code"`, c.Expose))
 	}
 	errs = append(errs, c.checkSources())
 	return errors.Join(errs...)

@@ -45,7 +45,8 @@ func (n *Node) startFront() error {
 		return err
 	}
 	full := newFullView(n.dispatch)
-	n.front.views = map[string]front.View{"all": full, "search": n.newSearchView(full)}
+	n.front.views = map[string]front.View{"all": full, "search": n.newSearchView(full), "code": n.newCodeView(full)}
+	n.search.pinned.Store(&n.cfg.Pinned)
 	n.front.expose.Store(&n.cfg.Expose)
 	n.front.server = front.New(front.Config{
 		View:     n.view,

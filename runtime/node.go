@@ -22,6 +22,7 @@ import (
 	"github.com/meshlite/meshlite/runtime/internal/results"
 	"github.com/meshlite/meshlite/runtime/internal/runs"
 	"github.com/meshlite/meshlite/runtime/internal/schedule"
+	"github.com/meshlite/meshlite/runtime/internal/scripts"
 	"github.com/meshlite/meshlite/runtime/internal/state"
 	"github.com/meshlite/meshlite/runtime/internal/tasks"
 	"github.com/meshlite/meshlite/store"
@@ -68,6 +69,7 @@ type Node struct {
 	records  callRecords
 	tasks    *tasks.Manager
 	runs     *runs.Engine
+	scripts  *scripts.Runner
 	search   searchCache
 	logins   loginSet
 	plugins  pluginHost
@@ -121,6 +123,7 @@ func New(cfg Config) (*Node, error) {
 		n.startDispatch,
 		n.newScheduler,
 		n.startPlugins,
+		n.startScripts,
 		n.startCatalogues,
 		n.startSources,
 		n.startFront,
@@ -195,6 +198,7 @@ func (n *Node) startDispatch() error {
 		Observe:      n.recordCall,
 		ToolsChanged: n.recordToolsChanged,
 		ToolsHeld:    n.recordToolsHeld,
+		Scripts:      n.serveScript,
 	}
 	if n.cfg.TracerProvider != nil {
 		cfg.Tracer = n.cfg.TracerProvider.Tracer(modulePath)

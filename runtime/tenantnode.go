@@ -117,6 +117,7 @@ func (l *loadedTenant) load() (err error) {
 		n.startDispatch,
 		n.newScheduler,
 		l.usePluginHost,
+		n.startScripts,
 		n.startSources,
 		n.startFront,
 		func() error { return l.sync(ctx) },

@@ -85,6 +85,14 @@ type Limits struct {
 	PluginTotalMemory Size `json:"pluginTotalMemory,omitempty"`
 	// PluginDiskCache bounds what is cached on disk beside the modules of running plugins: 2 GiB.
 	PluginDiskCache Size `json:"pluginDiskCache,omitempty"`
+	// ScriptTimeout bounds a script's time, apart from its waits for tools: as PluginCallTimeout.
+	ScriptTimeout time.Duration `json:"scriptTimeout,omitempty"`
+	// ScriptMemory bounds the instance that runs a script: 128 MiB, or PluginMemory if that is less.
+	ScriptMemory Size `json:"scriptMemory,omitempty"`
+	// ScriptCalls bounds the calls that one script makes: 1,000.
+	ScriptCalls int `json:"scriptCalls,omitempty"`
+	// ScriptOutput bounds what a script returns and prints, together: 1 MiB.
+	ScriptOutput Size `json:"scriptOutput,omitempty"`
 }
 
 // WithDefaults returns the limits with each zero field set to its default.
@@ -118,5 +126,9 @@ func (l Limits) WithDefaults() Limits {
 		PluginInstances:    cmp.Or(l.PluginInstances, 64),
 		PluginTotalMemory:  cmp.Or(l.PluginTotalMemory, 4*GiB),
 		PluginDiskCache:    cmp.Or(l.PluginDiskCache, 2*GiB),
+		ScriptTimeout:      cmp.Or(l.ScriptTimeout, l.PluginCallTimeout, 30*time.Second),
+		ScriptMemory:       cmp.Or(l.ScriptMemory, min(l.PluginMemory, 128*MiB), 128*MiB),
+		ScriptCalls:        cmp.Or(l.ScriptCalls, 1000),
+		ScriptOutput:       cmp.Or(l.ScriptOutput, MiB),
 	}
 }

@@ -184,7 +184,7 @@ func (a *app) newPrompt(address string) prompt.Prompt {
 }
 
 // showNotice shows a tool's progress or log message on stderr.
-func (c *callCommand) showNotice(method tool.Method, params json.RawMessage) error {
+func (a *app) showNotice(method tool.Method, params json.RawMessage) error {
 	var notice struct {
 		Progress, Total float64
 		Message, Level  string
@@ -197,11 +197,11 @@ func (c *callCommand) showNotice(method tool.Method, params json.RawMessage) err
 	case method == tool.Log:
 		text := string(notice.Data)
 		_ = json.Unmarshal(notice.Data, &text) // what is not a string is shown as JSON
-		c.err.Line(notice.Level + ": " + text)
+		a.err.Line(notice.Level + ": " + text)
 	case method == tool.Progress && notice.Total > 0:
-		c.err.Transient(progressBar(notice.Progress/notice.Total) + " " + notice.Message)
+		a.err.Transient(progressBar(notice.Progress/notice.Total) + " " + notice.Message)
 	case method == tool.Progress:
-		c.err.Transient(fmt.Sprintf("[%g] %s", notice.Progress, notice.Message))
+		a.err.Transient(fmt.Sprintf("[%g] %s", notice.Progress, notice.Message))
 	}
 	return nil
 }

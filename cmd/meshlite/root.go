@@ -64,6 +64,7 @@ what it needs for the moment.`,
 	addGroup(root, "Using tools",
 		newToolsCommand(a),
 		newCallCommand(a),
+		newRunCommand(a),
 		newTasksCommand(a),
 		newCallsCommand(a),
 	)

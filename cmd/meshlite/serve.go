@@ -17,6 +17,9 @@ import (
 	"github.com/meshlite/meshlite/runtime"
 )
 
+// views are the values of --expose.
+var views = []string{"all", "search", "code"}
+
 type serveCommand struct {
 	*app
 	cmd     *cobra.Command
@@ -29,7 +32,7 @@ func newServeCommand(a *app) *cobra.Command {
 	c := &serveCommand{app: a}
 	cmd := &cobra.Command{
 		Use:        "serve",
-		SuggestFor: []string{"start", "run", "up"},
+		SuggestFor: []string{"start", "up"},
 		Short:      "Run a node",
 		Long: `Run a node, and serve its tools over HTTP.
 
@@ -49,7 +52,7 @@ for 'meshlite serve'. If the node stops, the bridge goes on with the next one.`,
 	flags.StringVar(&c.options.MonitorListen, "monitor-listen", "", "`host:port` for /healthz, /readyz, /metrics and /ui (default: beside the MCP endpoint)")
 	flags.BoolVar(&c.stdio, "stdio", false, "speak MCP on stdin and stdout")
 	flags.Var(identityFlag{&c.editor.Identity}, "as", "with --stdio, judge the calls as this `identity` (default local)")
-	addChoiceFlag(cmd, &c.editor.Expose, "expose", "with --stdio, show the editor all tools or a search: `all|search`", "all", "search")
+	addChoiceFlag(cmd, &c.editor.Expose, "expose", "with --stdio, show the editor all tools, a search or code mode: `all|search|code`", views...)
 	flags.StringVar(&c.options.TLS.Cert, "tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
 	flags.StringVar(&c.options.TLS.Key, "tls-key", "", "PEM `file` of the certificate's key")
 	addChoiceFlag(cmd, &c.options.Log.Format, "log-format", "`format` of the log: text (the default) or json", daemon.LogFormats...)

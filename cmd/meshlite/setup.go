@@ -128,6 +128,7 @@ type connectCommand struct {
 	*app
 	overHTTP bool
 	write    string
+	expose   string
 }
 
 func newConnectCommand(a *app) *cobra.Command {
@@ -143,6 +144,7 @@ func newConnectCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&c.overHTTP, "http", false, "connect to a running 'meshlite serve', in place of starting a bridge")
 	cmd.Flags().StringVar(&c.write, "write", "", "add the entry to the client's file for this `scope`: user or project")
+	addChoiceFlag(cmd, &c.expose, "expose", "show the client all tools, a search or code mode: `all|search|code`", views...)
 	_ = cmd.RegisterFlagCompletionFunc("write", cobra.FixedCompletions([]string{"user", "project"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
@@ -179,7 +181,7 @@ func (c *connectCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	entry := client.Entry(connection)
+	entry := client.Entry(connection.Exposing(c.expose))
 	if c.write != "" {
 		return c.addEntry(entry, files[c.write])
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/plugins/internal/jsproject"
@@ -19,6 +20,8 @@ type bundler struct {
 	enginePath  string
 	engineLock  chan struct{} // a lock whose wait can be cancelled
 	foundEngine []byte
+	// scriptModule is kept once it is made, since each tenant asks for it.
+	scriptModule atomic.Pointer[[]byte]
 }
 
 // NewBundler returns a bundler whose engine is at a path. Empty means that it finds the engine

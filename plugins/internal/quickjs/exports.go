@@ -17,6 +17,7 @@ const (
 	initEngine
 	setStackSize
 	setRejectionHandler
+	setInterruptHandler
 	runGC
 	setGCThreshold
 	allocatedSize
@@ -63,6 +64,7 @@ var exportNames = [exportCount]string{
 	initEngine:          "qjs_init",
 	setStackSize:        "qjs_set_max_stack_size",
 	setRejectionHandler: "qjs_set_promise_rejection_handler",
+	setInterruptHandler: "qjs_set_interrupt_handler",
 	runGC:               "qjs_run_gc",
 	setGCThreshold:      "qjs_set_gc_threshold",
 	allocatedSize:       "qjs_get_allocated_size",

@@ -39,9 +39,9 @@ func Link(ctx context.Context, runtime wazero.Runtime, vmOf func(context.Context
 
 	add(env, "host_call", ints(5), ints(1), hostCall)
 	add(env, "host_promise_rejection", ints(3), nil, promiseRejection)
-	// The time zone is UTC, the meter does the interrupting, and a bundle imports nothing.
+	add(env, "host_interrupt", nil, ints(1), askToInterrupt)
+	// The time zone is UTC, and a bundle imports nothing.
 	add(env, "host_get_timezone_offset", ints(2), ints(1), returning(0))
-	add(env, "host_interrupt", nil, ints(1), returning(0))
 	add(env, "host_module_normalize", ints(2), ints(1), returning(0))
 	add(env, "host_module_load", ints(2), ints(1), returning(0))
 
@@ -67,6 +67,13 @@ func word(parameter uint64) uint64 { return uint64(uint32(parameter)) }
 func hostCall(ctx context.Context, vm *VM, module api.Module, stack []uint64) {
 	name := string(view(module, stack[0], min(word(stack[1]), maxFunctionLength)))
 	stack[0] = vm.serveCall(ctx, name, word(stack[3]), word(stack[4]))
+}
+
+func askToInterrupt(_ context.Context, vm *VM, _ api.Module, stack []uint64) {
+	stack[0] = 0
+	if vm.shouldInterrupt != nil && vm.shouldInterrupt() {
+		stack[0] = 1
+	}
 }
 
 func promiseRejection(ctx context.Context, vm *VM, _ api.Module, stack []uint64) {

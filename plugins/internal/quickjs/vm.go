@@ -64,6 +64,8 @@ type VM struct {
 	// initializing says that the engine's own start gets a clock that stands still, so that its
 	// memory is the same each time.
 	initializing bool
+	// shouldInterrupt is nil unless InterruptWhen was called.
+	shouldInterrupt func() bool
 
 	rejections     map[uint32]rejection // of promises with no handler, by their addresses
 	rejectionCount int
@@ -115,6 +117,13 @@ func (vm *VM) Settle(ctx context.Context) State {
 	size := uint64(uint32(vm.call(ctx, allocatedSize)))
 	vm.call(ctx, setGCThreshold, size+gcHeadroom)
 	return vm.state
+}
+
+// InterruptWhen has the engine call should now and then, and if that reports true, throw an
+// [Exception] that the guest cannot catch. The meter stops any guest without it, but gives no stack trace.
+func (vm *VM) InterruptWhen(ctx context.Context, should func() bool) {
+	vm.shouldInterrupt = should
+	vm.call(ctx, setInterruptHandler, 1)
 }
 
 // An Ending is how a load or a call ended.

@@ -46,6 +46,8 @@ type Config struct {
 	AwaitRemote func(context.Context)
 	// AbsentNodes returns the nodes that are known, and of which the dispatcher has no sources.
 	AbsentNodes func() []AbsentNode
+	// Scripts serves the calls of [access.ScriptAddress]. Nil means that there is no such tool.
+	Scripts tool.Handler
 	// Observe gets a record of each call as it ends. It must not block.
 	Observe func(Record)
 	// ToolsChanged is told in words how a local source's tools have changed, and ToolsHeld which of
@@ -85,6 +87,7 @@ type Dispatcher struct {
 	scope       *scope         // nil unless this is a tenant's
 	callCopies  callCopyPool
 	keptNames   keptNames
+	scripts     *sourceSnapshot // nil without cfg.Scripts
 
 	// cachedSnapshot is what calls read. It is nil after a change, until the next use rebuilds it.
 	cachedSnapshot atomic.Pointer[snapshot]
@@ -131,6 +134,9 @@ func New(cfg Config) *Dispatcher {
 	}
 	d.rules = access.New(d.notifyChange)
 	d.rules.UseLedger(cfg.Tokens)
+	if cfg.Scripts != nil {
+		d.scripts = d.newScriptSource(cfg.Scripts)
+	}
 	d.middleware = d.deliverInScope
 	for _, wrap := range slices.Backward(cfg.Middleware) {
 		d.middleware = wrap(d.middleware)

@@ -170,6 +170,9 @@ func (s *snapshot) lookup(q query) (target, bool) {
 	if q.exact.source != "" {
 		return s.lookupExact(q)
 	}
+	if q.name == access.ScriptAddress && q.kind == tool.Tools && s.scripts != nil {
+		return s.scriptTarget(), true
+	}
 	names := s.names()
 	if listing := names.find(q.itemKey); listing != nil {
 		return listing.target(), true

@@ -15,6 +15,8 @@ type snapshot struct {
 	sources map[sourceKey]*sourceSnapshot
 	// local and remote are in the order of comparePrecedence.
 	local, remote []*sourceSnapshot
+	// scripts is the source that runs scripts, or nil.
+	scripts *sourceSnapshot
 	// unpublished are the enabled local sources that have yet to give a catalogue, or that are
 	// starting with a remembered one.
 	unpublished []*sourceSnapshot
@@ -55,6 +57,7 @@ func (d *Dispatcher) buildSnapshotLocked() *snapshot {
 		local:    d.localViewsLocked(),
 		remote:   slices.SortedFunc(maps.Values(remote), comparePrecedence),
 		reserved: map[string]bool{},
+		scripts:  d.scripts,
 	}
 	for _, source := range snap.local {
 		snap.sources[sourceKey{source.Node, source.Source}] = source

@@ -79,7 +79,8 @@ type sourceSnapshot struct {
 }
 
 // serve gives a call to the source's handler. A local source must first be within its limits,
-// have a free slot, and be ready. A remote one is limited by its own node, and by the link.
+// have a free slot, and be ready. A remote one is limited by its own node and by the link, and the
+// source of scripts by itself.
 func (s *sourceSnapshot) serve(ctx context.Context, active *activeCall, call *tool.Call, maxCalls int) (tool.Result, error) {
 	counter := &s.calls
 	if call.Method == tool.Subscribe {
@@ -89,7 +90,8 @@ func (s *sourceSnapshot) serve(ctx context.Context, active *activeCall, call *to
 	defer counter.Add(-1)
 
 	var abandoned *AbandonedError
-	if !s.remote {
+	supervised := s.supervisor != nil
+	if supervised {
 		if load > int64(maxCalls) {
 			return tool.Result{}, tool.Errorf(tool.Overloaded, tool.NotRun, "the source has %d calls in flight, its limit (limits.sourceCalls)", maxCalls)
 		}
@@ -121,7 +123,7 @@ func (s *sourceSnapshot) serve(ctx context.Context, active *activeCall, call *to
 	}
 
 	result, err := s.handler(ctx, call)
-	if err == nil && !s.remote {
+	if err == nil && supervised {
 		s.supervisor.MarkServed()
 	}
 	abandoned, _ = errors.AsType[*AbandonedError](err)

@@ -121,11 +121,15 @@ type CallRequest struct {
 	LogLevel       string          `json:"logLevel,omitempty"`
 	Dir            string          `json:"dir,omitempty"`
 
+	// As makes the call as this identity, in place of the owner.
+	As tool.Identity `json:"as,omitempty"`
+
 	// Answers says that someone will answer elicitations.
 	Answers bool `json:"answers,omitempty"`
 }
 
 func (r CallRequest) apply(call *tool.Call) {
+	call.Caller.Identity = cmp.Or(r.As, call.Caller.Identity)
 	call.Timeout = r.Timeout
 	call.IdempotencyKey = r.IdempotencyKey
 	call.Select = r.Select

@@ -22,7 +22,8 @@ import (
 // maxInput bounds a file of arguments. The node has its own, lower limit.
 const maxInput = tool.GiB
 
-var errBinary = errors.New("is binary, and JSON holds only text; encode it as the tool asks, such as with base64")
+// ErrBinary is the cause of an error for a file that is not text.
+var ErrBinary = errors.New("is binary, and JSON holds only text; encode it as the tool asks, such as with base64")
 
 // Words are a call's arguments as they were typed, with the files that they name read.
 type Words struct {
@@ -107,7 +108,7 @@ func (w *Words) addPair(key, value string, stdin io.Reader) error {
 		p.value = value[1:]
 	case strings.HasPrefix(value, "@"):
 		data, err := w.readFile(value[1:], stdin)
-		if errors.Is(err, errBinary) {
+		if errors.Is(err, ErrBinary) {
 			return fmt.Errorf("%s: %w", key, err)
 		}
 		if err != nil {
@@ -121,30 +122,37 @@ func (w *Words) addPair(key, value string, stdin io.Reader) error {
 }
 
 func (w *Words) readFile(path string, stdin io.Reader) ([]byte, error) {
+	data, guessed, err := ReadText(path, stdin)
+	if guessed {
+		w.Guessed = append(w.Guessed, path)
+	}
+	return data, err
+}
+
+// ReadText returns the text of a file, or of stdin if path is "-", in UTF-8. guessed says that it
+// was in no Unicode encoding, and was read as Windows-1252.
+func ReadText(path string, stdin io.Reader) (text []byte, guessed bool, err error) {
 	from := stdin
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		defer file.Close()
 		from = file
 	}
 	data, err := io.ReadAll(io.LimitReader(from, int64(maxInput)+1))
 	if len(data) > int(maxInput) {
-		return nil, fmt.Errorf("%s is larger than %v", path, maxInput)
+		return nil, false, fmt.Errorf("%s is larger than %v", path, maxInput)
 	}
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	data, guessed := configfile.ToUTF8(data)
-	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, fmt.Errorf("%s %w", path, errBinary)
+	text, guessed = configfile.ToUTF8(data)
+	if bytes.IndexByte(text, 0) >= 0 {
+		return nil, false, fmt.Errorf("%s %w", path, ErrBinary)
 	}
-	if guessed {
-		w.Guessed = append(w.Guessed, path)
-	}
-	return data, nil
+	return text, guessed, nil
 }
 
 // Empty reports whether no word was given.

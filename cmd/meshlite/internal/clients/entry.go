@@ -3,6 +3,7 @@ package clients
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 
 	"github.com/pelletier/go-toml/v2"
 )
@@ -15,6 +16,19 @@ type Connection struct {
 	Command string
 	Args    []string
 	URL     string
+}
+
+// Exposing returns the connection for a client that is shown one view of the tools. The empty view
+// leaves that to the node's configuration.
+func (c Connection) Exposing(view string) Connection {
+	switch {
+	case view == "":
+	case c.URL != "":
+		c.URL += "?expose=" + view
+	default:
+		c.Args = append(slices.Clip(c.Args), "--expose", view)
+	}
+	return c
 }
 
 // An Entry is a connection in the keys of one client.

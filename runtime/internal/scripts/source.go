@@ -1,0 +1,143 @@
+package scripts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/tool"
+)
+
+// These make a function of a script's text. The script starts on the first line, so its lines keep their numbers.
+const (
+	functionStart = "(async function () {"
+	functionEnd   = "\n})"
+)
+
+// maxQuotedLine bounds the line of a script that a failure quotes.
+const maxQuotedLine = 160
+
+// A source is a script as it was written, and as the engine gets it.
+type source struct {
+	written string
+	// javaScript evaluates to the function.
+	javaScript string
+	// lineOf returns the written line of a place in javaScript, or 0 if there is none.
+	lineOf func(line, column int) int
+	// notStripped says why javaScript still has any types that were written, or is empty.
+	notStripped string
+}
+
+// A syntaxError is a fault in a script's text.
+type syntaxError struct{ text string }
+
+func (e *syntaxError) Error() string { return e.text }
+
+// lineBreaks leaves one way to end a line, so that all who count lines agree. JavaScript does the
+// same within a template literal.
+var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// prepare strips a script's types. If its text is at fault, the error is a [*syntaxError].
+func prepare(ctx context.Context, bundler plugins.Bundler, code string) (*source, error) {
+	code = lineBreaks.Replace(strings.TrimPrefix(code, "\ufeff"))
+	if rest, isExecutable := strings.CutPrefix(code, "#!"); isExecutable {
+		code = "//" + rest
+	}
+	s := &source{written: code}
+	function := functionStart + code + functionEnd
+	stripped, err := bundler.StripTypes(ctx, function)
+	failure, _ := errors.AsType[*tool.Error](err)
+	switch {
+	case err == nil && stripped.Fault != "":
+		return nil, &syntaxError{s.describeFault(stripped.Fault, stripped.FaultLine)}
+	case err == nil:
+		s.javaScript = stripped.Code
+		s.lineOf = stripped.LineOf
+	case failure != nil && failure.Code == tool.TooLarge:
+		// It may well be JavaScript, which the engine parses within the sandbox's bounds.
+		s.javaScript = function
+		s.lineOf = func(line, _ int) int { return line }
+		s.notStripped = failure.Message
+	default:
+		return nil, err
+	}
+	return s, nil
+}
+
+var moduleSyntax = regexp.MustCompile(`^\s*(import|export)\b`)
+
+func (s *source) describeFault(fault string, line int) string {
+	lastLine := strings.Count(strings.TrimRight(s.written, "\n"), "\n") + 1
+	if line > lastLine {
+		// The parser has reached functionEnd, which the author has never seen.
+		fault = "the script ends too soon, or its brackets do not match"
+		line = lastLine
+	}
+	text := fmt.Sprintf("SyntaxError: %s\n    at %s", fault, s.quoteLine(line))
+	if moduleSyntax.MatchString(s.line(line)) {
+		text += "\nA script is the body of a function: it has no imports or exports, and ends with return."
+	}
+	return text
+}
+
+// line returns the text of a line, counted from 1, or "".
+func (s *source) line(number int) string {
+	for line := range strings.Lines(s.written) {
+		number--
+		if number == 0 {
+			return strings.TrimSpace(line)
+		}
+	}
+	return ""
+}
+
+// quoteLine returns a line's number and its text.
+func (s *source) quoteLine(number int) string {
+	text := s.line(number)
+	if text == "" {
+		return fmt.Sprintf("line %d", number)
+	}
+	return fmt.Sprintf("line %d: %s", number, excerpt(text, maxQuotedLine))
+}
+
+// framePattern matches a line of a stack trace that is in evaluated code, with its line and column.
+var framePattern = regexp.MustCompile(`(?m)^ +at (?:.* \()?<input>:(\d{1,9}):(\d{1,9})\)?$`)
+
+// firstLine returns the written line of the first frame of a stack trace that is the script's, or 0.
+func (s *source) firstLine(stack string) int {
+	match := framePattern.FindStringSubmatch(stack)
+	if match == nil {
+		return 0
+	}
+	line, _ := strconv.Atoi(match[1]) // The pattern matches only numbers.
+	column, _ := strconv.Atoi(match[2])
+	return s.lineOf(line, column)
+}
+
+// locate rewrites the stack traces in a text in terms of the written lines.
+func (s *source) locate(text string) string {
+	var lines []string
+	for _, line := range strings.Split(text, "\n") {
+		if framePattern.MatchString(line) {
+			number := s.firstLine(line)
+			line = "    at " + s.quoteLine(number)
+			if number == 0 || len(lines) > 0 && line == lines[len(lines)-1] {
+				continue
+			}
+		}
+		lines = append(lines, line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// excerpt cuts text to about size bytes, and marks the cut.
+func excerpt(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	return strings.ToValidUTF8(text[:size], "") + "…"
+}
