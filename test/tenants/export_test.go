@@ -140,6 +140,7 @@ func TestATenantMovesToAnotherNode(t *testing.T) {
 func TestAnExportOfABusyTenantIsOfOneMoment(t *testing.T) {
 	t.Parallel()
 	settings, _ := nodetest.SharedStore(t)
+	settings.EncryptionKey = "the key of the shared store"
 	for name, cfg := range map[string]runtime.Config{"file": {}, "shared": {Store: settings}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

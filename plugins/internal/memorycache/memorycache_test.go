@@ -49,8 +49,8 @@ func TestTheLeastRecentlyUsedIsEvicted(t *testing.T) {
 		put(t, c, "c", 0)
 		wantKeys(t, c, "ac")
 		c.Clear()
-		if c.shared.Used() != 0 {
-			t.Errorf("an empty cache holds %s", c.shared.Used())
+		if c.shared[0].Used() != 0 {
+			t.Errorf("an empty cache holds %s", c.shared[0].Used())
 		}
 	}
 }
@@ -63,4 +63,19 @@ func TestARefusedValueLeavesNoStaleOne(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	wantKeys(t, c, "b")
+}
+
+func TestAValueMustFitEverySharedBudget(t *testing.T) {
+	wide, narrow := quota.NewBudget(10_000), quota.NewBudget(1000)
+	c := New(10_000, wide, narrow)
+	if err := c.Put("large", make([]byte, 2000), 0); tool.CodeOf(err) != tool.Overloaded {
+		t.Errorf("a value over one budget gave %v", err)
+	}
+	if err := c.Put("small", make([]byte, 500), 0); err != nil || wide.Used() != narrow.Used() {
+		t.Errorf("got %v, and the budgets hold %s and %s", err, wide.Used(), narrow.Used())
+	}
+	c.Clear()
+	if wide.Used()+narrow.Used() != 0 {
+		t.Errorf("an empty cache holds %s and %s", wide.Used(), narrow.Used())
+	}
 }
