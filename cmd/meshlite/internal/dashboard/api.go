@@ -18,23 +18,12 @@ import (
 const (
 	maxCalls         = 50
 	maxTools         = 200
-	maxTasks         = 200
 	maxTextBytes     = 200_000
 	maxArgumentBytes = 4 << 20
 )
 
-// A nodeState is what the page polls for.
-type nodeState struct {
-	Status  runtime.Status       `json:"status"`
-	Peers   []runtime.Peer       `json:"peers"`
-	Metrics runtime.Metrics      `json:"metrics"`
-	Calls   []runtime.CallRecord `json:"calls"`
-}
-
-func (d *Dashboard) state(r *http.Request) (nodeState, error) {
-	filter := runtime.CallFilter{Limit: maxCalls, Status: r.FormValue("status")}
-	calls, _ := d.node.Calls(r.Context(), filter) // a node may keep no journal
-	return nodeState{Status: d.node.Status(), Peers: d.node.Peers(), Metrics: d.node.Metrics(), Calls: calls}, nil
+func (d *Dashboard) calls(r *http.Request) ([]runtime.CallRecord, error) {
+	return d.node.Calls(r.Context(), runtime.CallFilter{Limit: maxCalls, Status: r.FormValue("status")})
 }
 
 type toolList struct {
@@ -98,28 +87,4 @@ func (d *Dashboard) call(r *http.Request) (resultView, error) {
 	}
 	result, err := d.node.Call(r.Context(), r.URL.Query().Get("address"), json.RawMessage(arguments))
 	return newResultView(result, err), nil
-}
-
-func (d *Dashboard) tasks(r *http.Request) ([]runtime.Task, error) {
-	return d.node.FindTasks(r.Context(), runtime.TaskFilter{Limit: maxTasks})
-}
-
-func (d *Dashboard) task(r *http.Request) (resultView, error) {
-	task, err := d.node.Task(r.Context(), r.PathValue("id"))
-	if task.Result != nil {
-		return newResultView(tool.Result{JSON: task.Result, IsError: task.IsError}, nil), nil
-	}
-	view := resultView{
-		Failed: task.Status == runtime.TaskFailed,
-		Text:   strings.TrimSuffix(string(task.Status)+": "+task.Message, ": "),
-	}
-	if task.Questions != nil {
-		questions, _ := json.Marshal(task.Questions) // they were read from JSON
-		view.JSON = forDisplay(questions)
-	}
-	return view, err
-}
-
-func (d *Dashboard) cancelTask(r *http.Request) (struct{}, error) {
-	return struct{}{}, d.node.CancelTask(r.Context(), r.PathValue("id"))
 }

@@ -1,6 +1,6 @@
 // Package dashboard serves the page at /ui/ and the API behind it. The page is plain files
 // with no build step. It acts as the node's owner, so its API needs a browser session.
-// [New] lists the routes, api.go serves them, and session.go signs a browser in.
+// [New] lists the routes, and session.go signs a browser in. page/main.js says how a view is added.
 package dashboard
 
 import (
@@ -39,8 +39,11 @@ func New(node *runtime.Node) *Dashboard {
 	d.routes.Handle("GET /ui/", http.StripPrefix("/ui", http.FileServerFS(page)))
 	d.routes.HandleFunc("POST /ui/api/session", d.startSession)
 	d.routes.Handle("GET /ui/api/state", signedIn(d, d.state))
+
+	d.routes.Handle("GET /ui/api/calls", signedIn(d, d.calls))
 	d.routes.Handle("GET /ui/api/tools", signedIn(d, d.tools))
 	d.routes.Handle("POST /ui/api/call", signedIn(d, d.call))
+
 	d.routes.Handle("GET /ui/api/tasks", signedIn(d, d.tasks))
 	d.routes.Handle("GET /ui/api/tasks/{id}", signedIn(d, d.task))
 	d.routes.Handle("POST /ui/api/tasks/{id}/cancel", signedIn(d, d.cancelTask))

@@ -1,10 +1,11 @@
 // The latest entries of the journal.
 
+import { api } from "./api.js";
 import { address, badge, find, showRows } from "./dom.js";
 import { duration, size } from "./format.js";
 
 /** @type {() => boolean} */
-export const failedOnly = () => /** @type {HTMLInputElement} */ (find("#failed-only")).checked;
+const failedOnly = () => /** @type {HTMLInputElement} */ (find("#failed-only")).checked;
 
 /** @type {(call: CallRecord) => string} */
 const caller = (call) => (call.onBehalfOf ? `${call.caller} for ${call.onBehalfOf}` : call.caller);
@@ -15,8 +16,10 @@ function failure({ error = "", outcome, rpcCode }) {
   return code ? `${error} (${code})` : error;
 }
 
-/** @type {(calls: CallRecord[]) => void} */
-export function showCalls(calls) {
+/** @type {() => Promise<void>} */
+export async function showCalls() {
+  /** @type {CallRecord[]} */
+  const calls = (await api(`calls?status=${failedOnly() ? "failed" : ""}`)) ?? [];
   showRows("#calls", calls.toReversed().map((call) => ({
     key: String(call.sequence),
     cells: [

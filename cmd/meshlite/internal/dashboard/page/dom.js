@@ -60,23 +60,61 @@ export function showOutcome({ failed, text, json }) {
 }
 
 /**
- * Makes a table show rows. Cells that look the same are left alone, so that focus, a
- * selection and an opened detail survive each refresh.
- * @param {string} selector
- * @param {{key: string, cells: Child[]}[]} rows
+ * Makes an element hold children, by changing as little as it can of what is there. So focus, a
+ * selection, a scroll position and an opened detail survive each refresh. An element that stays
+ * keeps its listeners: give it a data-key, and it is replaced when that changes.
+ * @type {(parent: Element, ...children: Child[]) => void}
+ */
+export function update(parent, ...children) {
+  const wanted = children.map((child) => (typeof child === "string" ? new Text(child) : child));
+  wanted.forEach((next, i) => {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(next);
+    else if (old instanceof Text && next instanceof Text) updateText(old, next.data);
+    else if (old instanceof Element && next instanceof Element && isSameThing(old, next)) updateElement(old, next);
+    else old.replaceWith(next);
+  });
+  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+}
+
+/** @type {(old: Element, next: Element) => boolean} */
+function isSameThing(old, next) {
+  if (old.tagName !== next.tagName || old.getAttribute("data-key") !== next.getAttribute("data-key")) return false;
+  return old.tagName !== "BUTTON" || old.textContent === next.textContent;
+}
+
+/** @type {(old: Text, text: string) => void} */
+function updateText(old, text) {
+  if (old.data !== text) old.data = text;
+}
+
+/** @type {(old: Element, next: Element) => void} */
+function updateElement(old, next) {
+  for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
+    const value = next.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue; // Opening a detail is up to the user.
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  update(old, ...next.childNodes);
+}
+
+/** @typedef {{key: string, cells: Child[]}} Row */
+
+/**
+ * Makes a table show rows. Each cell takes its heading's class, and on a narrow screen its
+ * heading's text as a label, unless the class is "lead" or "wide".
+ * @type {(selector: string, rows: Row[]) => void}
  */
 export function showRows(selector, rows) {
   const body = /** @type {HTMLTableSectionElement} */ (find(`${selector} tbody`));
-  const headings = find(`${selector} thead tr`).children;
+  const headings = [...find(`${selector} thead tr`).children];
   const keys = new Set(rows.map((row) => row.key));
   for (const row of [...body.rows]) if (!keys.has(row.dataset.key ?? "")) row.remove();
   const kept = new Map([...body.rows].map((row) => [row.dataset.key, row]));
   rows.forEach(({ key, cells }, position) => {
-    const row = kept.get(key) ?? html("tr", { "data-key": key }, ...cells.map((_, i) => html("td", { class: headings[i].className })));
-    cells.forEach((content, i) => {
-      const text = typeof content === "string" ? content : content.textContent;
-      if (row.cells[i].textContent !== text) row.cells[i].replaceChildren(content);
-    });
+    const row = kept.get(key) ?? html("tr", { "data-key": key });
+    update(row, ...cells.map((cell, i) => html("td", { class: headings[i].className, "data-label": headings[i].textContent.trim() }, cell)));
     if (body.rows[position] !== row) body.insertBefore(row, body.rows[position] ?? null);
   });
 }

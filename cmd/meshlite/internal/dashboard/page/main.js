@@ -1,30 +1,58 @@
-// Signs in, switches views, and refreshes them every second.
+// Signs in, switches views, and refreshes the one that is shown every second.
+//
+// A view has a link to #NAME and a section #view-NAME in index.html, and a line in the table below.
+// Its function gets the node's state, and may read more from routes that dashboard.go lists.
 
-import { api, signIn, SignedOut } from "./api.js";
-import { failedOnly, showCalls } from "./calls.js";
-import { badge, find } from "./dom.js";
+import { api, failure, signIn, SignedOut } from "./api.js";
+import { showCalls } from "./calls.js";
+import { badge, find, update } from "./dom.js";
 import { showOverview } from "./overview.js";
+import { viewName } from "./route.js";
 import { showTasks } from "./tasks.js";
 import { showTools } from "./tools.js";
 
-const views = ["overview", "tools", "calls", "tasks"];
+/** @type {Record<string, (state: State) => void | Promise<void>>} */
+const views = {
+  overview: showOverview,
+  tools: (state) => showTools(state.status.sources),
+  calls: showCalls,
+
+  tasks: showTasks,
+};
 
 /** @type {() => string} */
-const currentView = () => views.find((view) => location.hash === `#${view}`) ?? views[0];
+const currentView = () => (Object.hasOwn(views, viewName()) ? viewName() : "overview");
 
 /** @type {(shown: string | null) => void} */
 function showView(shown) {
   find("nav").hidden = shown === null;
   find("#signed-out").hidden = shown !== null;
-  for (const view of views) {
+  for (const view of Object.keys(views)) {
     find(`#view-${view}`).hidden = view !== shown;
     find(`nav [href="#${view}"]`).ariaCurrent = view === shown ? "page" : null;
   }
 }
 
+/** @type {(selector: string, text: string) => void} */
+function showBanner(selector, text) {
+  find(selector).hidden = !text;
+  update(find(selector), text);
+}
+
 /** @type {(state: string) => void} */
 function showConnection(state) {
-  if (find("#connection").textContent !== state) find("#connection").replaceChildren(state && badge(state));
+  update(find("#connection"), state && badge(state));
+}
+
+/** Shows why a view could not be read, until it can. @type {(view: string, state: State) => Promise<void>} */
+async function refreshView(view, state) {
+  try {
+    await views[view](state);
+    showBanner("#view-error", "");
+  } catch (error) {
+    if (error instanceof SignedOut) throw error;
+    showBanner("#view-error", failure(error).text);
+  }
 }
 
 /** @type {() => Promise<void>} */
@@ -32,16 +60,12 @@ async function refresh() {
   try {
     await signIn();
     /** @type {State} */
-    const state = await api(`state?status=${failedOnly() ? "failed" : ""}`);
-    const view = currentView();
-    showView(view);
+    const state = await api("state");
+    showView(currentView());
     showConnection(state.status.draining ? "draining" : "live");
-    find("#node-name").textContent = state.status.name;
+    update(find("#node-name"), state.status.name);
     document.title = `${state.status.name} · meshlite`;
-    showOverview(state);
-    showCalls(state.calls ?? []);
-    if (view === "tools") await showTools(state.status.sources);
-    if (view === "tasks") await showTasks();
+    await refreshView(currentView(), state);
   } catch (error) {
     if (!(error instanceof SignedOut)) return showConnection("not reachable");
     sessionStorage.removeItem("session");
@@ -57,11 +81,12 @@ let refreshing = Promise.resolve();
 const refreshInTurn = () => (refreshing = refreshing.then(refresh));
 
 addEventListener("hashchange", refreshInTurn);
+addEventListener("refresh", refreshInTurn);
 addEventListener("keydown", (event) => {
   const typing = event.target instanceof Element && event.target.matches("input, textarea, select");
   if (event.key !== "/" || typing || find("nav").hidden) return;
   event.preventDefault();
-  location.hash = "tools";
+  if (currentView() !== "tools") location.hash = "tools";
   showView("tools");
   find("#query").focus();
 });

@@ -22,7 +22,6 @@ interface State {
   status: { name: string; draining?: boolean; inFlight: number; tasks: number; sources: Source[] };
   peers: Peer[];
   metrics: Metrics;
-  calls: CallRecord[] | null;
 }
 
 /** A JSON Schema as a tool gave it, so any member may be anything. */

@@ -1,0 +1,41 @@
+// What the checks share.
+
+import assert from "node:assert/strict";
+
+/** @typedef {import("playwright-core").Page} Page */
+/** @typedef {import("playwright-core").Locator} Locator */
+
+/** The folder that go test's -screenshots names, or "". */
+export const screenshots = process.argv[2] ?? "";
+
+export const phone = { width: 380, height: 760 };
+
+/** @type {(page: Page, name: string) => Promise<void>} */
+export async function picture(page, name) {
+  if (screenshots) await page.screenshot({ path: `${screenshots}/${name}.png` });
+}
+
+/** Goes to a view by its tab, with the keyboard. @type {(page: Page, view: string) => Promise<void>} */
+export async function open(page, view) {
+  await page.getByRole("navigation").getByRole("link", { name: view }).press("Enter");
+  await page.locator(`#view-${view.toLowerCase()}`).waitFor();
+}
+
+/** Has the page refresh, and returns once it has drawn what it read. @type {(page: Page) => Promise<void>} */
+export async function refreshed(page) {
+  // Refreshes run in turn, so the second starts only when the first has ended.
+  for (let i = 0; i < 2; i++) {
+    const asked = page.waitForRequest("**/api/state*");
+    await page.evaluate(() => dispatchEvent(new Event("refresh")));
+    await asked;
+  }
+}
+
+/** Checks that all of an element can be seen without scrolling. @type {(element: Locator) => Promise<void>} */
+export async function assertInView(element) {
+  const box = await element.boundingBox();
+  const screen = element.page().viewportSize();
+  assert.ok(box && screen, `${element} is not shown`);
+  const fits = box.x >= 0 && box.y >= 0 && box.x + box.width <= screen.width && box.y + box.height <= screen.height;
+  assert.ok(fits, `${element} is off screen, at ${JSON.stringify(box)}`);
+}
