@@ -29,6 +29,11 @@ func (c *compiledCode) loadOrCompile() error {
 	if !errors.Is(err, errNotCached) {
 		return err
 	}
+	// A group has only so many places in the host's queue, so its uploads delay another's by one round at most.
+	if group := c.module.group; group != nil {
+		group.compileQueue <- struct{}{}
+		defer func() { <-group.compileQueue }()
+	}
 	// The module is metered again, since a long queue of metered ones would fill the memory.
 	return c.compileInSlot(c.host.compileSlots, true)
 }

@@ -72,20 +72,25 @@ func (h *Host) WaitingCalls() int {
 func (h *Host) Turns() (taken, waiting int) { return h.scheduler.Load() }
 
 // BlockCompiling takes every slot for compiling, until the function returned is called.
-func (h *Host) BlockCompiling() (unblock func()) {
-	for range cap(h.compileSlots) {
-		h.compileSlots <- struct{}{}
-	}
-	return func() {
-		for range cap(h.compileSlots) {
-			<-h.compileSlots
-		}
-	}
-}
+func (h *Host) BlockCompiling() (unblock func()) { return fill(h.compileSlots) }
 
 // WaitingCalls counts the calls that wait for one of the group's instances.
 func (g *Group) WaitingCalls() int {
 	g.permits.mu.Lock()
 	defer g.permits.mu.Unlock()
 	return len(g.permits.waiters)
+}
+
+// BlockCompiling takes all the group's places in the queue for compiling, until the function returned is called.
+func (g *Group) BlockCompiling() (unblock func()) { return fill(g.compileQueue) }
+
+func fill(slots chan struct{}) (empty func()) {
+	for range cap(slots) {
+		slots <- struct{}{}
+	}
+	return func() {
+		for range cap(slots) {
+			<-slots
+		}
+	}
 }

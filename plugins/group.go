@@ -44,6 +44,8 @@ type Group struct {
 	computed    atomic.Int64 // a time.Duration
 	processors  turns.Team
 	cacheMemory *quota.Budget
+	// compileQueue has a value for each of its modules that has or awaits one of the host's compile slots.
+	compileQueue chan struct{}
 }
 
 // NewGroup returns an empty group with no limits.
@@ -53,7 +55,12 @@ type Group struct {
 // An error stops the guest, and has a run tried again later. Guests call it at once: it must not block.
 func (h *Host) NewGroup(compute func(used time.Duration) error) *Group {
 	h.instanceMemory.hideNames()
-	return &Group{host: h, compute: compute, cacheMemory: quota.NewBudget(h.limits.PluginTotalMemory / 32)}
+	return &Group{
+		host:         h,
+		compute:      compute,
+		cacheMemory:  quota.NewBudget(h.limits.PluginTotalMemory / 32),
+		compileQueue: make(chan struct{}, cap(h.compileSlots)),
+	}
 }
 
 // SetLimits replaces the group's limits. It closes the idle instances if the group is over them,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -230,5 +231,29 @@ func TestProcessorsAreSharedByGroupAndNotByPlugin(t *testing.T) {
 	testkit.Eventually(t, "the lone plugin to do its work", func() bool { return lone.reports.Load() >= 300 })
 	if ofCrowd, ofLone := crowdReports()-before, lone.reports.Load(); ofCrowd > ofLone*crowdSize/4 {
 		t.Errorf("a group of %d plugins did %d units of work, and a group of one %d", crowdSize, ofCrowd, ofLone)
+	}
+}
+
+func TestAGroupsUploadsWaitInAQueueOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	host := newHost(t, plugins.Options{})
+	crowded := host.NewGroup(nil)
+	unblock := crowded.BlockCompiling()
+	const uploads = 8
+	started := make(chan error, uploads)
+	for i := range uploads {
+		go func() {
+			_, err := tryStart(t, host, plugins.Spec{Module: replying(0, strconv.Itoa(i)).bytes(), Group: crowded})
+			started <- err
+		}()
+	}
+	testkit.Eventually(t, "the uploads to arrive", func() bool { return host.Stats().Compiled == uploads })
+	start(t, host, plugins.Spec{Module: replying(0, "neighbour").bytes(), Group: host.NewGroup(nil)}).want("neighbour")
+	if len(started) > 0 {
+		t.Error("a module was compiled while its group's queue was full")
+	}
+	unblock()
+	for range uploads {
+		must(t, testkit.Receive(t, "an upload to start", started))
 	}
 }

@@ -32,6 +32,7 @@ type module struct {
 	digest string
 	size   tool.Size
 	files  *diskcache.Entry
+	group  *Group // of the plugin that loaded it, or nil
 	// fetch, unless it is nil, gives the module again if the cached copy is lost.
 	fetch func(context.Context) ([]byte, error)
 	// newCodeEntry names the disk cache's entry for its code, if no other module had filled that before.

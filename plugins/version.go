@@ -46,6 +46,7 @@ func (p *Plugin) startVersion(runCtx, startCtx context.Context) (*version, error
 }
 
 func (p *Plugin) startModule(runCtx, startCtx context.Context, mod *module) (*version, error) {
+	mod.group = p.spec.Group
 	source, err := p.newSource(startCtx, mod)
 	if err != nil {
 		return nil, err
