@@ -331,3 +331,23 @@ func goroutinesInBubble() int {
 	stacks := make([]byte, 1<<22)
 	return strings.Count(string(stacks[:goruntime.Stack(stacks, true)]), ", synctest bubble ")
 }
+
+func TestAModuleThatACrashLeftBehindIsReleased(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		settings, shared := nodetest.SharedStore(t)
+		acme := newCustomer(t, nodetest.New(t, runtime.Config{Store: settings}), "acme")
+		// These are the keys of an installation that has stored its module, and not yet its record.
+		id := rawjson.GetString(storekit.Get(t, shared, "tenant/acme").Value, "id")
+		holder := fmt.Sprintf("tenant/%s/%016x-NONCE", id, time.Now().UnixMilli())
+		for _, key := range []string{"head/0", "piece/0/0000", "holder/0/" + holder, "held/" + holder + "/0"} {
+			storekit.Put(t, shared, "blob/"+key, "")
+		}
+		// At first it could still be under way on another replica.
+		for _, left := range []int{4, 0} {
+			acme.addresses()
+			time.Sleep(2 * time.Hour)
+			wantEqual(t, "the module's keys", len(storekit.Content(t, shared, "blob/")), left)
+		}
+	})
+}
