@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +25,9 @@ type Metrics struct {
 	// LatencyBounds are the upper bounds of the buckets in each source's Latency.
 	LatencyBounds []time.Duration `json:"latencyBounds"`
 	Sources       []SourceMetrics `json:"sources"`
+	// Durations is a histogram of all calls that is fine enough for percentiles. It has the buckets
+	// that are not empty, the quickest first.
+	Durations []DurationBucket `json:"durations"`
 	// JournalDropped counts the calls that the journal had no room for.
 	JournalDropped uint64 `json:"journalDropped"`
 	// LogDropped counts the entries that were dropped because the log was blocked or too slow.
@@ -47,11 +51,20 @@ type SourceMetrics struct {
 	OutputTokens uint64 `json:"outputTokens,omitempty"`
 }
 
+// A DurationBucket counts calls that took about as long as each other: at least Min, and within
+// a sixteenth of it. Time is their sum.
+type DurationBucket struct {
+	Min   time.Duration `json:"min"`
+	Calls uint64        `json:"calls"`
+	Time  time.Duration `json:"time"`
+}
+
 // Metrics returns the node's counters.
 func (n *Node) Metrics() Metrics {
 	metrics := Metrics{
 		LatencyBounds: slices.Clone(latencyBounds[:]),
 		Sources:       n.records.counts.snapshot(),
+		Durations:     n.records.counts.durationBuckets(),
 		LogDropped:    n.logQueue.Dropped(),
 		StoreSize:     n.local.Size(),
 	}
@@ -70,8 +83,9 @@ var overflowKey = sourceKey{source: "*"}
 
 // callCounts counts the calls that have ended, by source.
 type callCounts struct {
-	mu      sync.Mutex
-	sources map[sourceKey]*sourceCounts
+	mu        sync.Mutex
+	sources   map[sourceKey]*sourceCounts
+	durations durationHistogram
 
 	// last caches the counts of lastKey. Calls in a row mostly go to one source, and
 	// comparing its names is quicker than hashing them.
@@ -110,6 +124,7 @@ func (c *callCounts) add(r *dispatch.Record) {
 	c.last.statuses[status]++
 	c.last.latency[bucket]++
 	c.last.time += r.Duration
+	c.durations.add(r.Duration)
 	c.last.inputTokens += uint64(r.Tokens.Input)
 	c.last.outputTokens += uint64(r.Tokens.Output)
 }
@@ -152,4 +167,39 @@ func (c *callCounts) snapshot() (all []SourceMetrics) {
 		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Source, b.Source))
 	})
 	return all
+}
+
+func (c *callCounts) durationBuckets() []DurationBucket {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	buckets := []DurationBucket{}
+	for _, octave := range c.durations {
+		if octave == nil {
+			continue
+		}
+		for _, bucket := range octave {
+			if bucket.Calls > 0 {
+				buckets = append(buckets, bucket)
+			}
+		}
+	}
+	return buckets
+}
+
+const bucketsPerOctave = 16
+
+// A durationHistogram splits each doubling of a duration into equal buckets. An octave is allocated
+// when it is first used, since each tenant has a histogram too.
+type durationHistogram [64]*[bucketsPerOctave]DurationBucket
+
+func (h *durationHistogram) add(d time.Duration) {
+	d = max(d, bucketsPerOctave)
+	shift := bits.Len64(uint64(d) / (2 * bucketsPerOctave))
+	if h[shift] == nil {
+		h[shift] = new([bucketsPerOctave]DurationBucket)
+	}
+	bucket := &h[shift][d>>shift-bucketsPerOctave]
+	bucket.Min = d >> shift << shift
+	bucket.Calls++
+	bucket.Time += d
 }

@@ -26,6 +26,9 @@ type Peer struct {
 	Name  string    `json:"name"`
 	Key   string    `json:"key"`
 	State PeerState `json:"state"`
+	// Since is when it came to be in that state, or for one that is down, when it was last within
+	// reach. It is zero if that is not known.
+	Since time.Time `json:"since,omitzero"`
 	// Route names the nodes that a call passes, from the first hop to this peer. It is empty if the peer is down.
 	Route []string `json:"route,omitempty"`
 
@@ -40,7 +43,9 @@ type Peer struct {
 
 	// Address is where this node dials it, or else where its link came from.
 	Address string `json:"address,omitempty"`
-	Via     string `json:"via,omitempty"`
+	// Via is the relay of a private link. For a node that was known only through a relay, and is down,
+	// it is the peer through which the node was last reached.
+	Via string `json:"via,omitempty"`
 
 	// RTT is the round-trip time of its link, and Sent and Received count that link's bytes.
 	// They are zero for a peer with no link of its own.
@@ -55,11 +60,13 @@ type Peer struct {
 	Sources int `json:"sources"`
 	Tools   int `json:"tools"`
 
-	// LastError is why its link last failed, and stays after the link is back.
-	LastError string `json:"lastError,omitempty"`
+	// LastError is why its link last failed, and stays after the link is back. LastErrorAt is when.
+	LastError   string    `json:"lastError,omitempty"`
+	LastErrorAt time.Time `json:"lastErrorAt,omitzero"`
 }
 
-// Peers lists, by name, the node's peers and the nodes that it reaches through them.
+// Peers lists, by name, the node's peers and the nodes that it reaches through them. One of those
+// that has gone is listed as down for a week, or until [Node.RemovePeer].
 func (n *Node) Peers() []Peer {
 	peers := []Peer{}
 	for _, peer := range n.mesh.Peers() {
@@ -70,24 +77,26 @@ func (n *Node) Peers() []Peer {
 
 func newPeer(p mesh.Peer) Peer {
 	return Peer{
-		Name:      p.Name,
-		Key:       p.Key,
-		State:     PeerState(p.State),
-		Route:     p.Route,
-		Enrolled:  p.Enrolled,
-		Replica:   p.Replica,
-		Private:   p.Private,
-		Trusted:   p.Trusted,
-		Address:   p.Address,
-		Via:       p.Via,
-		RTT:       p.RTT,
-		Sent:      p.Sent,
-		Received:  p.Received,
-		Calls:     p.Calls,
-		Streams:   p.Streams,
-		Sources:   p.Sources,
-		Tools:     p.Tools,
-		LastError: p.LastError,
+		Name:        p.Name,
+		Key:         p.Key,
+		State:       PeerState(p.State),
+		Since:       p.Since,
+		Route:       p.Route,
+		Enrolled:    p.Enrolled,
+		Replica:     p.Replica,
+		Private:     p.Private,
+		Trusted:     p.Trusted,
+		Address:     p.Address,
+		Via:         p.Via,
+		RTT:         p.RTT,
+		Sent:        p.Sent,
+		Received:    p.Received,
+		Calls:       p.Calls,
+		Streams:     p.Streams,
+		Sources:     p.Sources,
+		Tools:       p.Tools,
+		LastError:   p.LastError,
+		LastErrorAt: p.LastErrorAt,
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/upstream"
 	"github.com/meshlite/meshlite/tool"
@@ -14,6 +15,7 @@ import (
 type serverRestarts struct {
 	mu     sync.Mutex
 	count  int
+	last   time.Time
 	reason error // for the last one
 }
 
@@ -24,6 +26,7 @@ func (r *serverRestarts) add(reason error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.count++
+	r.last = time.Now()
 	r.reason = reason
 }
 
@@ -33,10 +36,10 @@ func (r *serverRestarts) forgetReason() {
 	r.reason = nil
 }
 
-func (r *serverRestarts) load() (int, error) {
+func (r *serverRestarts) load() (int, time.Time, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.count, r.reason
+	return r.count, r.last, r.reason
 }
 
 // serverClients has what a plugin's source needs of the clients of its MCP server, which the host runs.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/meshlite/meshlite/internal/toolmarks"
 	"github.com/meshlite/meshlite/plugins"
@@ -83,7 +84,7 @@ func (p *pluginSource) recordNewModule() {
 }
 
 // OwnRestarts returns how often a hung MCP server was replaced, and why it last was.
-func (p *pluginSource) OwnRestarts() (int, error) { return p.clients.restarts.load() }
+func (p *pluginSource) OwnRestarts() (int, time.Time, error) { return p.clients.restarts.load() }
 
 // RefreshLists has an MCP server's stale lists fetched again.
 func (p *pluginSource) RefreshLists() { p.clients.refreshLists() }

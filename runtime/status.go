@@ -58,8 +58,9 @@ type SourceStatus struct {
 	Kind  string      `json:"kind"`
 	State SourceState `json:"state"`
 	Since time.Time   `json:"since,omitzero"`
-	// Error is why the source last died, and stays after it has recovered.
-	Error string `json:"error,omitempty"`
+	// Error is why the source last died, and stays after it has recovered. ErrorAt is when.
+	Error   string    `json:"error,omitempty"`
+	ErrorAt time.Time `json:"errorAt,omitzero"`
 	// Stderr is the end of what a child process wrote there.
 	Stderr string `json:"stderr,omitempty"`
 	// Notes say what was repaired or withheld, and which tools a model's API may refuse.
@@ -103,6 +104,7 @@ func (n *Node) Status() Status {
 			State:     SourceState(source.State),
 			Since:     source.Since,
 			Error:     source.Error,
+			ErrorAt:   source.ErrorAt,
 			Stderr:    source.Stderr,
 			Notes:     catalogue.Notes,
 			Restarts:  source.Restarts,

@@ -189,6 +189,7 @@ func summarizeTask(r *tasks.Record) Task {
 		Message: r.Message,
 		Created: r.Created,
 		Updated: r.Updated,
+		IsError: r.IsError,
 	}
 }
 

@@ -98,7 +98,7 @@ func (c joinCommand) run(ctx context.Context, args []string) error {
 }
 
 var peerListing = listing[runtime.Peer]{
-	header: []string{"NAME", "KEY", "STATE", "ROUTE", "RTT", "TOOLS", "LAST ERROR"},
+	header: []string{"NAME", "KEY", "STATE", "ROUTE", "RTT", "TOOLS", "SINCE", "LAST ERROR"},
 	row: func(p runtime.Peer) []string {
 		route := strings.Join(p.Route, " > ")
 		if len(p.Route) == 1 {
@@ -107,7 +107,13 @@ var peerListing = listing[runtime.Peer]{
 		if p.Private {
 			route = "private, via " + p.Via
 		}
-		return []string{p.Name, p.Key, string(p.State), route, human.Duration(p.RTT), strconv.Itoa(p.Tools), p.LastError}
+		if p.Via != "" && !p.Private && p.State == runtime.PeerDown {
+			route = "last via " + p.Via
+		}
+		return []string{
+			p.Name, p.Key, string(p.State), route, human.Duration(p.RTT), strconv.Itoa(p.Tools),
+			human.Time(p.Since), human.Dated(p.LastErrorAt, p.LastError),
+		}
 	},
 	empty: "There are no peers; 'meshlite invite' makes an invite for one.",
 }

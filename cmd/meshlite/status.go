@@ -200,7 +200,7 @@ func (a *app) printSources(sources []runtime.SourceStatus) {
 }
 
 func (a *app) printProblems(source runtime.SourceStatus) {
-	a.printDetail(source, terminal.Red, "last error", source.Error)
+	a.printDetail(source, terminal.Red, "last error", human.Dated(source.ErrorAt, source.Error))
 	a.printDetail(source, terminal.Yellow, "note", strings.Join(source.Notes, "\n"))
 	if source.OldVersions > 0 {
 		a.printDetail(source, terminal.Yellow, "still finishing calls", human.Count(source.OldVersions, "old version"))

@@ -17,9 +17,10 @@ type Status struct {
 	// State is a [supervise.State], "disabled" or "stopping" for a local source, and "starting", "ready"
 	// or "down" for a peer's.
 	State string
-	// Since, Error, Stderr and Restarts are set for an enabled local source only.
+	// Since, Error, ErrorAt, Stderr and Restarts are set for an enabled local source only.
 	Since    time.Time
 	Error    string
+	ErrorAt  time.Time
 	Stderr   string
 	Restarts int
 
@@ -46,9 +47,11 @@ func (s *Status) addNotes(notes ...string) {
 // A stderrReporter is a source that keeps what its child process wrote to standard error.
 type stderrReporter interface{ Stderr() string }
 
-// A restartReporter is a source that can restart without its supervisor. The error is the reason for
-// the last such restart, or nil if the supervisor knows of a later failure.
-type restartReporter interface{ OwnRestarts() (int, error) }
+// A restartReporter is a source that can restart without its supervisor. It gives the time of the last
+// such restart and the reason for it, which is nil if the supervisor knows of a later failure.
+type restartReporter interface {
+	OwnRestarts() (count int, last time.Time, reason error)
+}
 
 // Sources returns the status of the local sources, then of the peers', each in order of adding.
 func (d *Dispatcher) Sources() []Status {
@@ -111,6 +114,10 @@ func (s *sourceSnapshot) describeRemote(status *Status) {
 	default:
 		status.State = "down"
 	}
+	if s.gone {
+		// Its catalogue is kept only to tell a call why it fails.
+		status.Catalogue = &tool.Catalogue{}
+	}
 }
 
 func (s *sourceSnapshot) describeLocal(status *Status) {
@@ -125,12 +132,14 @@ func (s *sourceSnapshot) describeLocal(status *Status) {
 	status.Restarts = supervised.Restarts
 	if supervised.Err != nil {
 		status.Error = supervised.Err.Error()
+		status.ErrorAt = supervised.ErrAt
 	}
 	if source, ok := s.local.Source.(restartReporter); ok {
-		restarts, err := source.OwnRestarts()
+		restarts, last, err := source.OwnRestarts()
 		status.Restarts += restarts
 		if err != nil {
 			status.Error = err.Error()
+			status.ErrorAt = last
 		}
 	}
 	if supervised.State == supervise.Starting {

@@ -54,13 +54,8 @@ func (m *Mesh) AbsentNodes() []dispatch.AbsentNode {
 		}
 	}
 	for name, reached := range m.reached {
-		via := m.peers[reached.Via]
-		switch {
-		case via == nil || m.hasExpiredLocked(name, reached):
-		case via.live:
-			reasons[name] = name + " is down or out of reach: " + via.Name + " has no route to it"
-		default:
-			reasons[name] = name + " is out of reach: " + via.whyDownLocked()
+		if m.isRememberedLocked(name, reached) {
+			reasons[name] = m.whyGoneLocked(name, reached)
 		}
 	}
 	for name, p := range m.peers {
@@ -78,6 +73,19 @@ func (m *Mesh) AbsentNodes() []dispatch.AbsentNode {
 		}
 	}
 	return absent
+}
+
+func (m *Mesh) isRememberedLocked(name string, reached reachedNode) bool {
+	return m.peers[reached.Via] != nil && !m.hasExpiredLocked(name, reached)
+}
+
+// whyGoneLocked says why there is no route to a remembered node that was behind a relay.
+func (m *Mesh) whyGoneLocked(name string, reached reachedNode) string {
+	via := m.peers[reached.Via]
+	if via.live {
+		return name + " is down or out of reach: " + via.Name + " has no route to it"
+	}
+	return name + " is out of reach: " + via.whyDownLocked()
 }
 
 func (p *peer) whyDownLocked() string {
@@ -166,9 +174,9 @@ func providersOf(installed *installedRoute) (providers []dispatch.AbsentProvider
 }
 
 // noteLostLocked records that a node has lost its route.
-func (m *Mesh) noteLostLocked(name string) {
+func (m *Mesh) noteLostLocked(name string, at time.Time) {
 	if reached, known := m.reached[name]; known {
-		reached.LostAt = time.Now()
+		reached.LostAt = at
 		m.reached[name] = reached
 		m.saveReachedSoon()
 	}

@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"slices"
+	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 )
@@ -10,10 +11,26 @@ import (
 type installedRoute struct {
 	chosenRoute
 	trusted bool
+	// since is when the node came to be in its state.
+	since time.Time
 	// lostPeer, if it is not nil, makes this a tombstone: the route ended with the loss of that
 	// peer. The node's tools are not listed, but their names still resolve, so that a call is
 	// told why it fails.
 	lostPeer *peer
+}
+
+// state returns the [Peer.State] of the route's node.
+func (r *installedRoute) state() string {
+	switch {
+	case r.lostPeer != nil || len(r.path) == 0:
+		return Down
+	case !r.live:
+		return Waiting
+	case len(r.path) == 1:
+		return Linked
+	default:
+		return Relayed
+	}
 }
 
 // installChangesLocked passes the table's changes on to the dispatcher, and wakes the announcers.
@@ -48,7 +65,10 @@ func (m *Mesh) installNodeLocked(name string, chosen chosenRoute) {
 		m.withdrawNodeLocked(name, old)
 		return
 	}
-	next := &installedRoute{chosenRoute: chosen, trusted: m.trustsRouteLocked(chosen.route)}
+	next := &installedRoute{chosenRoute: chosen, trusted: m.trustsRouteLocked(chosen.route), since: time.Now()}
+	if old.state() == next.state() {
+		next.since = old.since
+	}
 	m.installed[name] = next
 	m.noteReachedLocked(name, next)
 	sameDelivery := old.deliversLike(next)
@@ -92,7 +112,11 @@ func (m *Mesh) remoteSourceLocked(node, source string, installed *installedRoute
 // withdrawNodeLocked takes a node's tools out of the lists. It leaves a tombstone if the cause
 // is the loss of a peer.
 func (m *Mesh) withdrawNodeLocked(name string, old *installedRoute) {
-	m.noteLostLocked(name)
+	lostAt := time.Now()
+	if old.state() == Waiting {
+		lostAt = old.since // It has been out of reach since the cut.
+	}
+	m.noteLostLocked(name, lostAt)
 	old.lostPeer = m.lostPeerForLocked(name, old.from)
 	if old.lostPeer == nil {
 		m.uninstallLocked(name, old)

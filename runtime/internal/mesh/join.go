@@ -62,9 +62,10 @@ func (m *Mesh) join(ctx context.Context, inv invite) error {
 type configuredJoin struct {
 	invite invite
 	cancel context.CancelFunc
-	// done and err are guarded by Mesh.mu.
-	done bool
-	err  error
+	// These are guarded by Mesh.mu.
+	done    bool
+	err     error
+	triedAt time.Time
 }
 
 // setJoinsLocked starts trying each invite that is new, and stops trying those that are no
@@ -112,6 +113,7 @@ func (m *Mesh) retryJoin(ctx context.Context, j *configuredJoin) {
 		}
 		j.done = err == nil
 		j.err = err
+		j.triedAt = time.Now()
 		m.broadcastLocked()
 		m.mu.Unlock()
 		if err == nil {

@@ -93,7 +93,7 @@ func TestAPeerThatAnnouncesTooMuchHarmsOnlyItself(t *testing.T) {
 	awaitState(t, leaf, "mallory", Relayed)
 	inviteAndJoin(t, hub, startMesh(t, carol))
 	awaitState(t, leaf, "carol", Relayed)
-	awaitState(t, leaf, "mallory", "")
+	awaitState(t, leaf, "mallory", Down)
 	expectAnswer(t, leaf, "carol")
 
 	announce(link, "dave", routeAlong(kitWith(numberedTools(5000)...), dave, mallory, alice))
@@ -130,9 +130,10 @@ func TestAFreedNameGoesToTheNodeThatWaitsForIt(t *testing.T) {
 	inviteAndJoin(t, first, old)
 	awaitState(t, local, "dave", Relayed)
 	old.Close()
-	awaitState(t, local, "dave", "")
+	awaitState(t, local, "dave", Down)
 
 	inviteAndJoin(t, second, startMesh(t, mallory.renamed("dave")))
+	testkit.Eventually(t, "the name to clash", func() bool { return strings.Contains(local.status("dave").LastError, "another key") })
 	awaitState(t, local, "dave", Down)
 	must(t, local.Remove(t.Context(), "dave"))
 	if p := local.status("dave"); p.State != Relayed || p.Key != mallory.Key.String() {

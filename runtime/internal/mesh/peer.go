@@ -49,7 +49,8 @@ type peer struct {
 	link     *mux.Link // nil while there is none
 	linkedAt time.Time
 	// lastErr is why the last link ended, or the last dial failed.
-	lastErr error
+	lastErr   error
+	lastErrAt time.Time
 	// lostErr is why the peer's routes were withdrawn: it left, or its resume window ran out.
 	// The peer counts as lost until it announces routes again.
 	lostErr error
@@ -318,8 +319,13 @@ func (p *peer) noteFailureLocked(err error, isNew bool) {
 	if isNew && !expected {
 		p.mesh.cfg.Log.Warn("no link to a peer", "peer", p.Name, "error", err)
 	}
-	p.lastErr = err
+	p.setLastErrLocked(err)
 	p.mesh.broadcastLocked()
+}
+
+func (p *peer) setLastErrLocked(err error) {
+	p.lastErr = err
+	p.lastErrAt = time.Now()
 }
 
 // handleLeave withdraws the routes of a peer that has said that it is leaving.
@@ -328,7 +334,7 @@ func (p *peer) handleLeave(reason string) {
 	p.mesh.mu.Lock()
 	defer p.mesh.mu.Unlock()
 	if p.ctx.Err() == nil && p.lostErr == nil {
-		p.lastErr = tool.Errorf(tool.Unavailable, tool.NotRun, "%s has left: %s", p.Name, reason)
+		p.setLastErrLocked(tool.Errorf(tool.Unavailable, tool.NotRun, "%s has left: %s", p.Name, reason))
 		p.withdrawRoutesLocked(p.lastErr)
 	}
 }
@@ -342,7 +348,7 @@ func (p *peer) expireRoutes() {
 		return
 	}
 	if p.link != nil {
-		p.lastErr = tool.Errorf(tool.Unavailable, tool.NotRun, "%s is linked again, but has announced nothing within %s of the cut", p.Name, m.cfg.ResumeWindow)
+		p.setLastErrLocked(tool.Errorf(tool.Unavailable, tool.NotRun, "%s is linked again, but has announced nothing within %s of the cut", p.Name, m.cfg.ResumeWindow))
 		p.withdrawRoutesLocked(p.lastErr)
 		return
 	}

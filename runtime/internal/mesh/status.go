@@ -30,15 +30,21 @@ type Peer struct {
 	Calls, Streams                      int
 	Sources, Tools                      int
 	LastError                           string
+	Since, LastErrorAt                  time.Time
 }
 
-// Peers describes the peers, the nodes behind them, and those still to be joined, in order of name.
+// Peers describes the peers, the nodes that are or were behind them, and those still to be joined, in order of name.
 func (m *Mesh) Peers() []Peer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	all := map[string]Peer{}
 	for name, e := range m.table.nodes {
 		if e.chosen.route != nil || m.table.conflictingPeer(name) != nil {
+			all[name] = m.describeLocked(name)
+		}
+	}
+	for name, reached := range m.reached {
+		if m.isRememberedLocked(name, reached) {
 			all[name] = m.describeLocked(name)
 		}
 	}
@@ -60,7 +66,10 @@ func (m *Mesh) Peers() []Peer {
 				Via:     j.invite.target.Via,
 			}
 		}
-		status.LastError = cmp.Or(errorText(j.err), status.LastError)
+		if j.err != nil {
+			status.LastError = errorText(j.err)
+			status.LastErrorAt = j.triedAt
+		}
 		all[inviter.Name] = status
 	}
 	return slices.SortedFunc(maps.Values(all), func(a, b Peer) int { return cmp.Compare(a.Name, b.Name) })
@@ -69,16 +78,31 @@ func (m *Mesh) Peers() []Peer {
 // describeLocked describes the node of that name, which need not be a peer.
 func (m *Mesh) describeLocked(name string) Peer {
 	status := Peer{Name: name, State: Down}
-	if p := m.peers[name]; p != nil {
+	p := m.peers[name]
+	if p != nil {
 		p.describeLocked(&status)
 	}
-	if p := m.table.conflictingPeer(name); p != nil {
-		status.LastError = fmt.Sprintf("%s announces a node of this name with another key, which is ignored", p.Name)
-	}
 	installed := m.installed[name]
-	if installed == nil || installed.lostPeer != nil {
-		return status
+	reached := m.reached[name]
+	switch {
+	case installed != nil && installed.lostPeer == nil:
+		m.describeRouteLocked(installed, &status)
+	case p != nil:
+		status.Since = reached.LostAt
+	case m.isRememberedLocked(name, reached):
+		m.describeGoneLocked(reached, &status)
 	}
+	if rival := m.table.conflictingPeer(name); rival != nil {
+		status.LastError = fmt.Sprintf("%s announces a node of this name with another key, which is ignored", rival.Name)
+		status.LastErrorAt = time.Now() // It is reported only while it lasts.
+	}
+	return status
+}
+
+// describeRouteLocked fills in what is known of a node because it has a route.
+func (m *Mesh) describeRouteLocked(installed *installedRoute, status *Peer) {
+	status.State = installed.state()
+	status.Since = installed.since
 	status.Key = installed.origin().Key.String()
 	status.Trusted = installed.trusted
 	status.Sources = len(installed.sources)
@@ -88,22 +112,28 @@ func (m *Mesh) describeLocked(name string) Peer {
 	for _, s := range installed.sources {
 		status.Tools += len(s.catalogue.Tools)
 	}
-	switch {
-	case !installed.live:
-		status.State = Waiting
-		status.LastError = cmp.Or(status.LastError, m.whyWaitingLocked(installed.chosenRoute))
-	case len(installed.path) == 1:
-		status.State = Linked
-	default:
-		status.State = Relayed
+	if status.State == Waiting && status.LastError == "" {
+		status.LastError = m.whyWaitingLocked(installed.chosenRoute)
+		status.LastErrorAt = installed.since
 	}
-	return status
+}
+
+// describeGoneLocked fills in what is remembered of a node that was behind a relay.
+func (m *Mesh) describeGoneLocked(reached reachedNode, status *Peer) {
+	status.Via = reached.Via
+	status.Since = reached.LostAt
+	status.LastError = m.whyGoneLocked(status.Name, reached)
+	status.LastErrorAt = reached.LostAt
+	if e := m.table.nodes[status.Name]; e != nil && e.introducer != nil {
+		status.Key = e.key.String()
+	}
 }
 
 // describeLocked fills in what is known of a node because it is a peer.
 func (p *peer) describeLocked(status *Peer) {
 	status.Key = p.Key.String()
 	status.LastError = errorText(p.lastErr)
+	status.LastErrorAt = p.lastErrAt
 	status.Enrolled = !p.config.replica
 	status.Replica = p.config.replica
 	status.Private = p.private

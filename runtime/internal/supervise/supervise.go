@@ -59,8 +59,9 @@ type Status struct {
 	// Remembered says that the catalogue is from before the node started or the source was last
 	// idle, so that the source may now offer something else.
 	Remembered bool
-	// Err is why the source last exited.
+	// Err is why the source last exited, and ErrAt is when.
 	Err      error
+	ErrAt    time.Time
 	Restarts int
 	// RetryAt is when the backoff ends.
 	RetryAt time.Time
@@ -356,6 +357,7 @@ func (s *Supervisor) awaitChange(ctx context.Context, err error, mark *permanent
 	s.log.Warn("source cannot start until it is changed", "error", err)
 	s.update(func(status *Status) {
 		status.Err = err
+		status.ErrAt = time.Now()
 		if ctx.Err() == nil {
 			status.State = Failed
 		}
@@ -379,6 +381,7 @@ func (s *Supervisor) backOff(ctx context.Context, err error, failures int) int {
 	s.update(func(status *Status) {
 		status.State = Starting
 		status.Err = err
+		status.ErrAt = time.Now()
 		if delay > 0 && ctx.Err() == nil {
 			status.State = Backoff
 			status.RetryAt = time.Now().Add(delay)

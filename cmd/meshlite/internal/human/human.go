@@ -47,3 +47,11 @@ func Time(t time.Time) string {
 	}
 	return t.Local().Format(time.DateTime)
 }
+
+// Dated puts a time before a text, unless the time is zero.
+func Dated(t time.Time, text string) string {
+	if t.IsZero() {
+		return text
+	}
+	return "[" + Time(t) + "] " + text
+}
