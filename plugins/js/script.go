@@ -70,9 +70,8 @@ func (*bundler) StripTypes(ctx context.Context, source string) (plugins.Stripped
 		Loader: api.LoaderTS,
 		Target: api.ES2024,
 		// Indentation would grow with the square of the depth.
-		MinifyWhitespace: true,
-		// Otherwise it numbers the names that shadow others, in time that grows with the cube of the depth.
-		MinifyIdentifiers: true,
+		MinifyWhitespace:  true,
+		MinifyIdentifiers: !hasFewScopes(source),
 		KeepNames:         true,
 		// The engine counts columns in bytes, and a source map does not. Short lines keep the two close.
 		LineLimit:      80,
@@ -90,6 +89,19 @@ func (*bundler) StripTypes(ctx context.Context, source string) (plugins.Stripped
 		return stripped, nil
 	}
 	return plugins.Stripped{Code: string(result.Code), LineOf: lineFinder(result.Map)}, nil
+}
+
+// hasFewScopes reports whether a source can keep the names of its variables, which some of the engine's
+// errors quote. Unless esbuild shortens them all, it numbers those that shadow others, in time that
+// grows with the cube of the depth.
+func hasFewScopes(source string) bool {
+	const maxScopes, maxSize = 100, 8 << 10
+	scopes := strings.Count(source, "{") + strings.Count(source, "=>") + strings.Count(source, "for")
+	// Each dot in the name of a namespace opens a scope. An escape can spell either keyword.
+	if strings.Contains(source, "namespace") || strings.Contains(source, "module") || strings.Contains(source, `\u`) {
+		scopes += strings.Count(source, ".")
+	}
+	return scopes <= maxScopes && len(source) <= maxSize
 }
 
 // lineFinder does not parse the source map until a line is wanted.

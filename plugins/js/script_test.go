@@ -85,6 +85,7 @@ func TestNoSourceCrashesOrStallsTheStripping(t *testing.T) {
 		if err != nil && largest > 0 {
 			t.Errorf("%s: %v", name, err)
 		}
+		_, _ = NewBundler("").StripTypes(t.Context(), shape(min(largest, 90))) // This one keeps its names.
 		_, err = NewBundler("").StripTypes(t.Context(), shape(2*largest+1))
 		if tool.CodeOf(err) != tool.TooLarge {
 			t.Errorf("%s of %d gave %v, want it refused", name, 2*largest+1, err)

@@ -148,7 +148,8 @@ func (s *script) withCallsLocked(cause *tool.Error) *tool.Error {
 		}
 	}
 	const withArguments = false
-	failure.Message += place + "\n\n" + s.describeCallsLocked(withArguments)
+	// The code and the outcome follow a message, and must not seem to be those of the last call.
+	failure.Message += place + "\n\n" + s.describeCallsLocked(withArguments) + "\n\nThe script failed"
 	if len(s.calls) > 0 {
 		failure.Outcome = tool.Unknown
 	}

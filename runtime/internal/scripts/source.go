@@ -41,11 +41,17 @@ func (e *syntaxError) Error() string { return e.text }
 // same within a template literal.
 var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
+// markdownFence matches the fence that models often put around code. No script that works looks like that.
+var markdownFence = regexp.MustCompile("^(\\s*)```\\w*(\n(?s:.*)\n)\\s*```\\s*$")
+
 // prepare strips a script's types. If its text is at fault, the error is a [*syntaxError].
 func prepare(ctx context.Context, bundler plugins.Bundler, code string) (*source, error) {
 	code = lineBreaks.Replace(strings.TrimPrefix(code, "\ufeff"))
 	if rest, isExecutable := strings.CutPrefix(code, "#!"); isExecutable {
 		code = "//" + rest
+	}
+	if fenced := markdownFence.FindStringSubmatch(code); fenced != nil {
+		code = fenced[1] + fenced[2]
 	}
 	s := &source{written: code}
 	function := functionStart + code + functionEnd
