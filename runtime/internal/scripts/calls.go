@@ -27,6 +27,10 @@ func scriptOf(ctx context.Context) *script { return ctx.Value(scriptKey{}).(*scr
 // List gives the names that the caller's client knows, and no definitions.
 func (callersTools) List(ctx context.Context, _ *tool.Caller) []tool.Item {
 	s := scriptOf(ctx)
+	// The wait for sources that are starting is no more the script's time than a call is.
+	const forCalls = true
+	s.BeginWait(forCalls)
+	defer s.EndWait()
 	s.cfg.Dispatcher.AwaitListingFor(ctx, &s.outer.Caller)
 	var items []tool.Item
 	for _, name := range s.toolNames() {
