@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -35,7 +36,8 @@ type Mesh struct {
 
 	// Trust has the names or keys of nodes whose pools and prefixes count here, and which may
 	// be forwarded credentials, beside the peers that this node joined and its replicas.
-	// They are also believed when they say on whose behalf they call.
+	// Only these and replicas are believed when they say on whose behalf they call, and so
+	// can use that identity's own credentials.
 	Trust []string `json:"trust,omitempty"`
 
 	// Relay passes on to each peer what the others export to this node, and carries their private links.
@@ -89,6 +91,20 @@ func (m Mesh) check() error {
 		errs = append(errs, fmt.Errorf("mesh.catalogueLimit is %s, and must be at least %s", m.CatalogueLimit, minCatalogueLimit))
 	}
 	return errors.Join(errs...)
+}
+
+// trustedByExport returns the trusted peers to which Export offers a source, unless a rule denies it.
+func (c Config) trustedByExport(source string) []string {
+	rules := access.New(func() {})
+	rules.SetExport(c.Mesh.Export, c.Mesh.Relay)
+	var denials []access.Rule
+	for _, rule := range c.Access {
+		denials = append(denials, access.Rule{Who: rule.Who, Deny: rule.Deny})
+	}
+	_ = rules.SetRules(denials) // The check of the configuration reports a bad rule.
+	return slices.DeleteFunc(slices.Clone(c.Mesh.Trust), func(peer string) bool {
+		return !rules.CouldAllowSource(&tool.Caller{Identity: tool.Identity("peer:" + peer)}, source)
+	})
 }
 
 func (m Mesh) policy() mesh.Policy { return mesh.Policy{Join: m.Join, Trust: m.Trust, Relay: m.Relay} }

@@ -157,6 +157,8 @@ type ConfiguredSource struct {
 
 	key  string // Where a file has it, such as "plugins.notes".
 	spec sourceSpec
+	// lentTo has the peers that could use any identity's own credentials, though no rule names them.
+	lentTo []string
 }
 
 // Check returns why the source could not start, as far as that shows without starting it.
@@ -172,6 +174,10 @@ func (s ConfiguredSource) Check() (warnings []string, err error) {
 		warnings = append(warnings, `"forwardHeaders" names Authorization, which hands the source each caller's token for this node, `+
 			`if the node needs one; for a server, use "credentials": "caller" instead`)
 	}
+	if len(s.lentTo) > 0 {
+		warnings = append(warnings, fmt.Sprintf(`"mesh.export" covers it, so the peers %q of "mesh.trust" can use any identity's credentials; `+
+			`deny it to them by an access rule, or allow it by one instead of exporting it`, s.lentTo))
+	}
 	return warnings, nil
 }
 
@@ -180,6 +186,11 @@ func (c Config) Sources() []ConfiguredSource {
 	var sources []ConfiguredSource
 	for _, kind := range sourceKinds {
 		sources = append(sources, kind.list(&c)...)
+	}
+	for i, source := range sources {
+		if server, ok := source.spec.(Server); ok && server.Credentials == callerCredentials {
+			sources[i].lentTo = c.trustedByExport(source.Name)
+		}
 	}
 	return sources
 }

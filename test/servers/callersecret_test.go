@@ -142,3 +142,26 @@ func TestCallersCredentialsAreChecked(t *testing.T) {
 		}
 	}
 }
+
+func TestExportingCallersCredentialsToATrustedPeerIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	worker, all := []string{"worker"}, []string{"**"}
+	for name, c := range map[string]struct {
+		mesh runtime.Mesh
+		rule runtime.Rule
+		want int
+	}{
+		"exported":     {runtime.Mesh{Trust: worker, Export: all}, runtime.Rule{}, 1},
+		"untrusted":    {runtime.Mesh{Export: all}, runtime.Rule{}, 0},
+		"not exported": {runtime.Mesh{Trust: worker, Export: []string{"other/*"}}, runtime.Rule{}, 0},
+		"denied":       {runtime.Mesh{Trust: worker, Export: all}, runtime.Rule{Deny: []string{"up/**"}}, 0},
+		"allowed":      {runtime.Mesh{Trust: worker}, runtime.Rule{Allow: all}, 0},
+	} {
+		c.rule.Who = []string{"peer:worker"}
+		servers := map[string]runtime.Server{"up": {URL: "http://127.0.0.1:1/mcp", Credentials: "caller"}}
+		warnings, err := runtime.Config{Servers: servers, Mesh: c.mesh, Access: []runtime.Rule{c.rule}}.Sources()[0].Check()
+		if err != nil || len(warnings) != c.want {
+			t.Errorf("%s: got the warnings %q, %v", name, warnings, err)
+		}
+	}
+}

@@ -43,7 +43,7 @@ func (m *Mesh) installChangesLocked() {
 // reinstallLocked is installChangesLocked for when trust may have changed too.
 func (m *Mesh) reinstallLocked() {
 	for _, p := range m.peers {
-		p.trusted.Store(m.trustsNodeLocked(p.nodeID))
+		p.inTrustList.Store(m.inTrustListLocked(p.nodeID))
 		p.replica.Store(p.config.replica)
 	}
 	m.installChangesLocked()

@@ -82,7 +82,7 @@ type Policy struct {
 	// Join holds invites, each of which is tried until it has been used.
 	Join []string
 	// Trust holds the names or keys of nodes whose sources may join this node's pools and set
-	// their own prefixes.
+	// their own prefixes, and which are believed about whom a call is made for.
 	Trust []string
 	// Relay makes the node pass routes, calls and private links on between its peers.
 	Relay bool

@@ -33,8 +33,8 @@ type peer struct {
 	cancel context.CancelFunc
 	// splices counts the private links that the peer has open through this node.
 	splices atomic.Int32
-	// trusted and replica are copies for the path of a call, which must not take Mesh.mu.
-	trusted, replica atomic.Bool
+	// inTrustList and replica are copies for the path of a call, which must not take Mesh.mu.
+	inTrustList, replica atomic.Bool
 
 	// These belong to the goroutines of run.
 	receiver  routeReceiver
@@ -110,15 +110,16 @@ func (m *Mesh) removePeerLocked(p *peer) {
 }
 
 // mayActFor reports whether the peer is believed about whom a call is made for. A replica has the
-// same identities and tenants as this node. A trusted peer is believed about tokens, users and
-// nodes, but its program, local clients, plugins and tenants are not this node's.
+// same identities and tenants as this node. A peer that the policy lists is believed about tokens,
+// users and nodes, but its program, local clients, plugins and tenants are not this node's.
+// Joining a peer is not enough, since that is done to use its tools and not to lend it credentials.
 func (p *peer) mayActFor(principal tool.Principal) bool {
 	if p.replica.Load() {
 		return true
 	}
 	identity := principal.Identity
 	belongsToPeer := identity == tool.Program || identity == tool.Local || identity.Kind() == "plugin" || principal.Tenant != ""
-	return p.trusted.Load() && !belongsToPeer
+	return p.inTrustList.Load() && !belongsToPeer
 }
 
 // onCall gives a call from the peer to the dispatcher. It refuses calls from the moment of the
