@@ -78,10 +78,17 @@ func (c *Caller) Principal() Principal {
 	return Principal{Identity: c.Identity, Groups: c.Groups, Tenant: c.Tenant}
 }
 
-// Owner names whom the caller's tasks, idempotency keys and request states belong to.
+// Owner names whom the caller's tasks, idempotency keys and request states belong to. A plugin is
+// another owner for each identity that it works for, except the program, so that what it got for
+// one does not reach the next.
 func (c *Caller) Owner() string {
-	if c.Origin == "" {
-		return string(c.Identity)
+	owner := string(c.Identity)
+	if c.Origin != "" {
+		owner += "\x00" + c.Origin
 	}
-	return string(c.Identity) + "\x00" + c.Origin
+	worksForOther := c.OnBehalfOf != nil && c.OnBehalfOf.Identity != c.Identity && c.OnBehalfOf.Identity != Program
+	if worksForOther && c.Identity.Kind() == "plugin" {
+		owner += "\x00" + string(c.OnBehalfOf.Identity)
+	}
+	return owner
 }

@@ -135,10 +135,15 @@ func (d *Dispatcher) prepareCallerLists(ctx context.Context, call *tool.Call, q 
 	return nil
 }
 
-// scopeKeyToPrincipal keeps a plugin that uses one idempotency key for two principals from getting,
-// for the second, what the source gave the first.
+// scopeKeyToPrincipal keeps a Go function or a peer that uses one idempotency key for two principals
+// from getting, for the second, what the source gave the first. A plugin's keys are apart already.
 func (s *sourceSnapshot) scopeKeyToPrincipal(call *tool.Call) {
-	if principal := call.Caller.OnBehalfOf; s.callers != nil && principal != nil && call.IdempotencyKey != "" {
+	principal := call.Caller.OnBehalfOf
+	if principal == nil || call.IdempotencyKey == "" || call.Caller.Identity.Kind() == "plugin" {
+		return
+	}
+	// All that a peer tells of such a source is that its lists are private.
+	if s.callers != nil || s.remote && s.Catalogue.Private {
 		scoped := fmt.Appendf(nil, "%q %q %q", principal.Tenant, principal.Identity, call.IdempotencyKey)
 		call.IdempotencyKey = fmt.Sprintf("%.20x", sha256.Sum256(scoped))
 	}

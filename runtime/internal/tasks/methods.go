@@ -123,7 +123,8 @@ func (m *Manager) Watch(ctx context.Context, id string) <-chan struct{} {
 // expired, and another caller sees its own while it may still use the tool.
 func (m *Manager) isVisible(caller *tool.Caller, record *Record) bool {
 	creator := record.Caller.toCaller()
-	owns := caller.Identity == tool.Program || caller.Owner() == creator.Owner()
+	// This is wider than Caller.Owner for a plugin, which may signal for one user what it started for another.
+	owns := caller.Identity == tool.Program || caller.Identity == creator.Identity && caller.Origin == creator.Origin
 	// A plugin sees its own runs, so that one of its tools can signal another.
 	isItsPlugin := record.Run != nil && string(caller.Identity) == "plugin:"+record.Run.Plugin
 	return !record.expired() && (isItsPlugin || owns && m.dispatcher.Allows(caller, record.Address))
