@@ -156,7 +156,8 @@ func (inv *invocation) listTools() ([]tool.Item, error) {
 	if err := cmp.Or(inv.checkToolsGrant(), inv.plugin.checkToolsKept()); err != nil {
 		return nil, err
 	}
-	return inv.plugin.spec.Tools.List(inv.ctx, &tool.Caller{Identity: inv.plugin.Identity()}), nil
+	caller := tool.Caller{Identity: inv.plugin.Identity(), OnBehalfOf: new(inv.call.Caller.Principal())}
+	return inv.plugin.spec.Tools.List(inv.ctx, &caller), nil
 }
 
 func (p *Plugin) toolIsGranted(address string) bool {

@@ -206,7 +206,6 @@ func (n *Node) pluginSpec(name string, plugin Plugin, clients *serverClients) pl
 type pluginTools struct{ dispatch *dispatch.Dispatcher }
 
 func (t pluginTools) List(ctx context.Context, caller *tool.Caller) []tool.Item {
-	caller = t.dispatch.Nested(ctx, caller)
 	t.dispatch.AwaitStartFor(ctx, caller)
 	var items []tool.Item
 	for _, listing := range t.dispatch.List(caller, tool.Tools) {

@@ -1,19 +1,6 @@
 package dispatch
 
-import (
-	"context"
-
-	"github.com/meshlite/meshlite/tool"
-)
-
-// Nested returns a caller as it would be in a call made with ctx, so that it can be shown the lists
-// of the principal that such a call is for.
-func (d *Dispatcher) Nested(ctx context.Context, caller *tool.Caller) *tool.Caller {
-	nested := *caller
-	call := activeCall{scope: d.scope}
-	call.setPrincipal(&nested, activeCallFrom(ctx))
-	return &nested
-}
+import "github.com/meshlite/meshlite/tool"
 
 // setPrincipal settles whom a call is made for, and keeps that for the calls nested in it. outer
 // is the call that it is itself nested in, or nil.
