@@ -22,6 +22,10 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
+// variesNote marks remembered tools from which something was left out, because identities differed.
+// It is kept with them, since those identities may not be known after a restart.
+const variesNote = "identities are given different tools"
+
 type itemKey struct {
 	kind tool.Kind
 	name string
@@ -47,8 +51,8 @@ func newIndex(catalogue *tool.Catalogue) *index {
 type ownLists struct {
 	*index
 	from *connection
-	// personal says that no other identity may be shown the tools, since the server said so or
-	// repeated a secret in them.
+	// personal says that no other identity may be shown the tools, since they are a tenant's, or the
+	// server said so or repeated a secret in them.
 	personal bool
 }
 
@@ -142,7 +146,8 @@ func (l *listSet) set(conn *connection, catalogue *tool.Catalogue) {
 	catalogue = new(*catalogue)
 	catalogue.Tools = slices.DeleteFunc(slices.Clone(catalogue.Tools), func(item tool.Item) bool { return item.Name == LoginTool })
 	own := maps.Clone(l.state.Load().own)
-	lists := ownLists{from: conn, personal: catalogue.Private || repeatsSecret(catalogue, conn.server.Secrets(), conn.source.Secrets())}
+	personal := conn.owner.Tenant != "" || catalogue.Private || repeatsSecret(catalogue, conn.server.Secrets(), conn.source.Secrets())
+	lists := ownLists{from: conn, personal: personal}
 	// Most identities are given the same lists, and then share one copy.
 	for _, other := range own {
 		if reflect.DeepEqual(other.Catalogue, catalogue) {
@@ -184,16 +189,20 @@ func (l *listSet) remove(conn *connection) {
 // installLocked makes these the lists of the identities, and publishes their union.
 func (l *listSet) installLocked(own map[Owner]ownLists) {
 	var all, public []*index
+	identities := 0 // whose lists are in public
 	for _, lists := range slices.SortedFunc(maps.Values(own), compareLists) {
 		if !slices.Contains(all, lists.index) {
 			all = append(all, lists.index)
+		}
+		if !lists.personal {
+			identities++
 		}
 		if !lists.personal && !slices.Contains(public, lists.index) {
 			public = append(public, lists.index)
 		}
 	}
-	if len(public) > 0 {
-		l.rememberLocked(commonTools(public))
+	if identities > 0 {
+		l.rememberLocked(public, identities)
 	}
 	shown := *l.remembered
 	if len(shown.Tools) == 0 {
@@ -217,7 +226,20 @@ func compareLists(a, b ownLists) int {
 	return cmp.Or(cmp.Compare(a.from.owner.Tenant, b.from.owner.Tenant), cmp.Compare(a.from.owner.Identity, b.from.owner.Identity))
 }
 
-func (l *listSet) rememberLocked(common *tool.Catalogue) {
+// rememberLocked keeps the tools that are common to the distinct lists of some identities. Once
+// identities have differed, one alone adds nothing, since what it adds may be its own.
+func (l *listSet) rememberLocked(lists []*index, identities int) {
+	varied := slices.Contains(l.remembered.Notes, variesNote)
+	if varied && identities == 1 {
+		lists = append(lists, newIndex(l.remembered))
+	}
+	common := commonTools(lists)
+	agreed := newIndex(common).definitions
+	isLeftOut := func(item tool.Item) bool { return !bytes.Equal(item.JSON, agreed[itemKey{tool.Tools, item.Name}]) }
+	hasMore := func(x *index) bool { return slices.ContainsFunc(x.Tools, isLeftOut) }
+	if varied || len(lists) > 1 && slices.ContainsFunc(lists, hasMore) {
+		common.Notes = []string{variesNote}
+	}
 	if l.memory != nil && !reflect.DeepEqual(common, l.remembered) {
 		l.memory.Save(common)
 	}
