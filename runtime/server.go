@@ -125,7 +125,8 @@ func (n *Node) AddServer(ctx context.Context, name string, server Server) error 
 }
 
 // AddMCPServer adds a server of the go-sdk's that runs in this process, as [Node.AddServer] does.
-// All callers share one session with it.
+// All callers share one session with it. The server gains a middleware, by which the calls that
+// a handler makes with its context are nested in the handler's own, as those of a Go function are.
 func (n *Node) AddMCPServer(ctx context.Context, name string, server *mcp.Server, settings tool.Settings) error {
 	if server == nil {
 		return tool.Errorf(tool.Invalid, tool.NotRun, "the server for %q is nil", name)

@@ -215,12 +215,15 @@ func (s *session) encodeMeta(call *tool.Call, id []byte) ([]byte, error) {
 	}
 	err := copyMembersExcept(&meta, call.Meta, nesting,
 		wire.MetaProgressToken, wire.MetaVersion, wire.MetaClientInfo, wire.MetaCapabilities,
-		wire.MetaLogLevel, wire.MetaTraceParent, wire.MetaTraceState, wire.MetaBaggage)
+		wire.MetaLogLevel, wire.MetaTraceParent, wire.MetaTraceState, wire.MetaBaggage, metaRequest)
 	if err != nil {
 		return nil, fmt.Errorf("the request's _meta: %w", err)
 	}
 	if call.WantProgress {
 		meta.Add(wire.MetaProgressToken, id)
+	}
+	if s.src.embedded && hasHandler(call.Method) {
+		meta.AddString(metaRequest, string(id))
 	}
 	addIfSet(&meta, wire.MetaTraceParent, call.Trace.Parent)
 	addIfSet(&meta, wire.MetaTraceState, call.Trace.State)

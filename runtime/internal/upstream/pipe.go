@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/meshlite/meshlite/internal/backoff"
 	"github.com/meshlite/meshlite/runtime/internal/upstream/child"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
@@ -69,30 +67,6 @@ func Command(opts Options, command child.Command) *Source {
 	return newSource(opts, pipeTransport{start: start}, strings.Join(commandLine, "\x00"))
 }
 
-// Embedded returns a source that serves an MCP server in this process.
-func Embedded(opts Options, server *mcp.Server) *Source {
-	return Pipes(opts, func(ctx context.Context, _ io.Writer) (Stream, error) {
-		requests, in := io.Pipe()
-		out, replies := io.Pipe()
-		serverSession, err := server.Connect(ctx, &mcp.IOTransport{Reader: requests, Writer: replies, MaxLineLength: -1}, nil)
-		if err != nil {
-			return Stream{}, err
-		}
-		ended := make(chan error, 1)
-		go func() { ended <- serverSession.Wait() }()
-		stop := func() error {
-			defer replies.Close()
-			select {
-			case err := <-ended:
-				return err
-			case <-time.After(backgroundTimeout):
-				return errors.New("one of its handlers ignores cancellation")
-			}
-		}
-		return Stream{In: in, Out: out, Stop: stop}, nil
-	})
-}
-
 // A pipeTransport starts a server for each session, and speaks MCP's stdio transport to it.
 type pipeTransport struct {
 	// start starts the server, in a caller's own folder if dir is not empty.
@@ -108,7 +82,11 @@ func (t pipeTransport) dial(s *session) error {
 	} else {
 		s.src.stderr.Store(stderr)
 	}
-	stream, err := t.start(s.ctx, dir, stderr)
+	ctx := s.ctx
+	if s.src.embedded {
+		ctx = context.WithValue(ctx, sessionKey{}, s)
+	}
+	stream, err := t.start(ctx, dir, stderr)
 	if err != nil {
 		return err
 	}

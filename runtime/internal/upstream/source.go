@@ -85,6 +85,7 @@ type Source struct {
 	roots        []byte // the result of roots/list, or nil if none are configured
 	clientInfo   []byte // how meshlite introduces itself to the server
 	variantCache variantCache
+	embedded     bool // It was made by [Embedded].
 
 	// shared holds the session that serves the catalogue, and every call unless PerCaller is set.
 	shared    sessionHolder
