@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync/atomic"
 
@@ -117,6 +118,17 @@ func (n *Node) Handler() http.Handler {
 		}
 		n.serveEndpoint(w, r)
 	})
+}
+
+// SetHandlerURL says where [Node.Handler] is served. With no Config.PublicURL, the links that callers
+// log in by have this address until a request shows one, and without it there are none until then.
+func (n *Node) SetHandlerURL(address string) error {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.Host == "" {
+		return tool.Errorf(tool.Invalid, tool.NotRun, "%.100q is not an http:// or https:// URL", address)
+	}
+	n.logins.pages.Load().SetListening(&url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: parsed.Path})
+	return nil
 }
 
 // serveEndpoint serves MCP, and the login pages beneath it.

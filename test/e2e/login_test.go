@@ -154,12 +154,12 @@ func TestCommandsManageAnIdentitysOwnCredentials(t *testing.T) {
 	s.wantFailure("meshlite login up --as program", "call", "up/hello")
 
 	// On a node with no tokens, a browser on its machine is the identity "local".
-	client := nodetest.DialHTTP(t, node.url, nodetest.Modern, "")
-	link := regexp.MustCompile(`http://\S+`).FindString(client.CallTool("up__hello").Text())
+	// An editor gets its link though the node has had no HTTP request.
+	link := regexp.MustCompile(`http://\S+`).FindString(s.openEditor(nodetest.Modern).call("up__hello").Text())
 	jar, err := cookiejar.New(nil)
 	testkit.Must(t, err)
 	page, err := (&http.Client{Jar: jar}).Get(link)
 	testkit.Must(t, err)
 	testkit.Must(t, page.Body.Close())
-	client.CallTool("up__hello").WantText(t, "welcome")
+	nodetest.DialHTTP(t, node.url, nodetest.Modern, "").CallTool("up__hello").WantText(t, "welcome")
 }

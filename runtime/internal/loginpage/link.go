@@ -89,7 +89,7 @@ func parseLink(query string) (link, error) {
 // baseURL returns the URL of the MCP endpoint, with no final slash, or "" if that is not known.
 func (p *Pages) baseURL() string {
 	public, reached := p.cfg.Gate.Endpoint(), p.endpoint.Load()
-	base := cmp.Or(public, reached)
+	base := cmp.Or(public, reached, p.listening.Load())
 	switch {
 	case base == nil || p.cfg.Tenant != "" && reached == nil:
 		return ""
@@ -99,6 +99,9 @@ func (p *Pages) baseURL() string {
 	}
 	return strings.TrimSuffix(base.String(), "/")
 }
+
+// SetListening gives the endpoint's URL for the time before its first request.
+func (p *Pages) SetListening(endpoint *url.URL) { p.listening.Store(endpoint) }
 
 // learnEndpoint notes where a request has reached the node. It takes the socket's address and not the
 // Host header, with which one client could send the others to a page of its own.

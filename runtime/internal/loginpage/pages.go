@@ -64,8 +64,9 @@ type Config struct {
 type Pages struct {
 	cfg         Config
 	crossOrigin http.CrossOriginProtection
-	// endpoint is where the node was first reached, or nil.
-	endpoint atomic.Pointer[url.URL]
+	// endpoint is where the node was first reached, and listening where its program says that it
+	// can be. Either may be nil.
+	endpoint, listening atomic.Pointer[url.URL]
 }
 
 // New returns the pages.

@@ -52,6 +52,8 @@ func (s *service) listen() (endpoints, error) {
 			return endpoints{}, fmt.Errorf(`%w; choose another address with --listen or "listen"`, err)
 		}
 		urls.mcp = base + "/mcp"
+		// Only an IPv6 address with a zone fails to parse, and no browser could open that.
+		_ = s.node.SetHandlerURL(config.DialableURL(base) + "/mcp")
 		uiBase = base
 		if public, err := url.Parse(cfg.PublicURL); err == nil && public.Host != "" {
 			uiBase = public.Scheme + "://" + public.Host
