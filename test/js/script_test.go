@@ -247,6 +247,25 @@ func TestAScriptCallsAsItsCaller(t *testing.T) {
 	}
 }
 
+func TestAScriptUsesItsCallersOwnCredentials(t *testing.T) {
+	t.Parallel()
+	server := runtime.Server{Command: testkit.Program(t, "test/testdata/mcpserver"), Credentials: "caller", Env: map[string]string{"KEY": "${caller:KEY}"}}
+	node := newScriptNode(t, runtime.Config{
+		Access:  []runtime.Rule{{Who: []string{"user:*"}, Allow: []string{"**"}}},
+		Servers: map[string]runtime.Server{"up": server},
+	})
+	const code = `return JSON.stringify(await tools.up__about()).match(/KEY=([\w:]+)/)[1]`
+	nodetest.AddHandler(t, node, "test/nest", func(ctx context.Context, _ *tool.Call) (tool.Result, error) { return node.RunScript(ctx, code) })
+	for _, identity := range []tool.Identity{"user:ann", "user:bob", tool.Program} {
+		testkit.Must(t, node.Credentials("up", identity).SetSecret(t.Context(), "KEY", "of_"+string(identity)))
+		wantScript(t, node, code, "of_"+string(identity), runtime.As(identity))
+	}
+	if got := nodetest.CallText(t, node, "test/nest", nil, runtime.As("user:ann")); got != "of_user:ann" {
+		t.Errorf("a script that a Go function runs for user:ann had the key %q", got)
+	}
+	testkit.WantContains(t, thrownBy(t, node, code, runtime.As("user:dan")), "user:dan has no secret KEY")
+}
+
 // sourceOf returns a source with one tool.
 func sourceOf(definition string, handler tool.Handler) tool.Source {
 	return nodetest.FixedSource{Catalogue: tool.Catalogue{Tools: nodetest.Items("name", definition)}, Handler: handler}

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
@@ -167,4 +169,73 @@ func TestOnlyATrustedPeerIsBelievedAboutWhomACallIsFor(t *testing.T) {
 
 	hub.Reconfigure(func(cfg *runtime.Config) { cfg.Mesh.Trust = nil })
 	want(itself, asAnn)
+}
+
+func TestJoiningANodeIsNotEnoughForItToActForOthers(t *testing.T) {
+	t.Parallel()
+	hub := nodetest.NewMeshNode(t, "hub", withRules())
+	laptop := nodetest.NewMeshNode(t, "laptop")
+	nodetest.AddHandler(t, laptop.Node, "test/who", describePrincipal)
+	laptop.MustJoin(hub)
+	hub.AwaitTool("laptop/test/who")
+	wantEqual(t, "a call by the joined node", nodetest.CallText(t, hub.Node, "laptop/test/who", nil, asAnn), "peer:hub for peer:hub[]")
+
+	laptop.Reconfigure(func(cfg *runtime.Config) { cfg.Mesh.Trust = []string{"hub"} })
+	wantEqual(t, "a call by the named node", nodetest.CallText(t, hub.Node, "laptop/test/who", nil, asAnn), "peer:hub for user:ann[eng]")
+}
+
+func TestAPluginsKeysAndCallerStateAreApartForEachIdentity(t *testing.T) {
+	t.Parallel()
+	hub := nodetest.NewMeshNode(t, "hub", func(cfg *runtime.Config) { cfg.Mesh.Trust = []string{"laptop"} })
+	nodetest.AddHandler(t, hub.Node, "test/who", describePrincipal)
+	laptop := nodetest.NewMeshNode(t, "laptop", withAgent(t), withRules())
+	nodetest.AddHandler(t, laptop.Node, "test/nest", forwardTo(laptop.Node, "hub/test/who"))
+	laptop.MustJoin(hub)
+	laptop.AwaitTool("hub/test/who")
+	addToOwnState := script("call|agent/plain_own|" + string(script("add|n")))
+	for _, user := range []tool.Identity{"user:ann", "user:bob"} {
+		as := runtime.As(user)
+		for _, address := range []string{"hub/test/who", "test/nest"} {
+			for _, agent := range []string{"agent/plain", "agent/run"} {
+				got := nodetest.CallText(t, laptop.Node, agent, script("call-with|"+address+"|key for "+address+"|1m"), as)
+				wantEqual(t, "a keyed call of "+address, got, "peer:laptop for "+string(user)+"[]")
+			}
+		}
+		wantEqual(t, "the first count", nodetest.CallText(t, laptop.Node, "agent/plain", addToOwnState, as), "1")
+		wantEqual(t, "the second count", nodetest.CallText(t, laptop.Node, "agent/run", addToOwnState, as), "2")
+		// The plugin does not get at the state that the user has as a caller.
+		wantEqual(t, "the user's own count", nodetest.CallText(t, laptop.Node, "agent/plain_own", script("get|n"), as), "0")
+	}
+}
+
+func TestAPluginReachesTheTasksThatItStartedForAnother(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, withRules())
+	id := nodetest.CallText(t, h.Node, "agent/plain", script("start|test/count||1h"), asAnn)
+	task := tool.Call{Method: tool.GetTask, Name: id}
+	task.Caller = tool.Caller{Identity: "plugin:agent", OnBehalfOf: &tool.Principal{Identity: "user:bob"}}
+	task.Caller.Capabilities = []byte(`{"extensions":{"io.modelcontextprotocol/tasks":{}}}`)
+	_, err := h.Do(t.Context(), task)
+	testkit.Must(t, err)
+}
+
+func TestAnEmbeddedServersHandlerPassesItsIdentityOn(t *testing.T) {
+	t.Parallel()
+	node := nodetest.New(t, runtime.Config{Access: []runtime.Rule{{Who: []string{"user:*"}, Allow: []string{"**"}}}})
+	nodetest.AddHandler(t, node, "test/who", describePrincipal)
+	server := mcp.NewServer(&mcp.Implementation{Name: "sdk"}, nil)
+	mcp.AddTool(server, &mcp.Tool{Name: "nest"}, func(ctx context.Context, req *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, any, error) {
+		result, err := node.Call(ctx, "test/who", nil)
+		text := fmt.Sprint(result.Text(), " ", req.Params.Meta["meshlite/request"])
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}, nil, err
+	})
+	for _, name := range []string{"first", "second"} {
+		testkit.Must(t, node.AddMCPServer(t.Context(), name, server, tool.Settings{}))
+	}
+	// A caller cannot name another's request.
+	withMeta := func(call *tool.Call) { call.Meta = []byte(`{"meshlite/request":"1"}`) }
+	for _, address := range []string{"first/nest", "second/nest"} {
+		wantEqual(t, address, nodetest.CallText(t, node, address, nil, asAnn, withMeta), "program for user:ann[eng] <nil>")
+		wantEqual(t, address, nodetest.CallText(t, node, address, nil), "program for program[] <nil>")
+	}
 }

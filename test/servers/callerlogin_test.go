@@ -1,6 +1,7 @@
 package servers_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -45,8 +46,10 @@ func newTeam(t *testing.T, adjust ...func(*runtime.Config)) *team {
 		}
 		tm.nodes[i] = nodetest.New(t, cfg)
 		tm.urls[i] = nodetest.Serve(t, tm.nodes[i])
-		nodetest.Post(t, tm.urls[i], "") // A node with no public URL learns its address from a request.
 	}
+	// A node with no public URL is told its address, or learns it from a request.
+	testkit.Must(t, tm.nodes[0].SetHandlerURL(tm.urls[0]))
+	nodetest.Post(t, tm.urls[1], "")
 	return tm
 }
 
@@ -391,14 +394,16 @@ func TestAPluginIsShownTheListsOfWhomeverItWorksFor(t *testing.T) {
 	node := nodetest.NewWithPlugins(t, runtime.Config{
 		Access:  everyoneMayUseEverything,
 		Servers: map[string]runtime.Server{"api": {URL: newTeamUpstream(t).url, Credentials: "caller"}},
-		Plugins: map[string]runtime.Plugin{"probe": {Path: nodetest.Plugin(t, nodetest.ProbePlugin), Allow: runtime.Allow{Tools: []string{"api/*"}}}},
+		Plugins: map[string]runtime.Plugin{"agent": {Path: nodetest.Plugin(t, "test/testdata/agent"), Allow: runtime.Allow{Tools: []string{"api/*"}}}},
 	})
 	for person, other := range map[string]string{"ann": "bob", "bob": "ann"} {
 		identity := tool.Identity("token:" + person)
 		logInByProgram(t, node.Credentials("api", identity), person)
-		listed := nodetest.CallText(t, node, "probe/run", map[string]any{"steps": [][]string{{"tools"}}}, runtime.As(identity))
-		testkit.WantContains(t, listed, "api/only_"+person)
-		testkit.WantOmits(t, listed, other)
+		for _, address := range []string{"agent/run", "agent/plain"} {
+			listed := nodetest.CallText(t, node, address, map[string]any{"commands": [][]string{{"tools"}}}, runtime.As(identity))
+			testkit.WantContains(t, listed, "api/only_"+person)
+			testkit.WantOmits(t, listed, other)
+		}
 	}
 }
 
@@ -450,6 +455,16 @@ func TestAPeerGetsTheRememberedToolsAndOnlyATrustedOneActsForOthers(t *testing.T
 		result, _ := laptop.Call(t.Context(), "hub/api/whoami", nil, runtime.As("token:bob"))
 		return result.Text() == "bob"
 	})
+
+	// A Go function's idempotency key does not get one identity the result of another.
+	nodetest.AddHandler(t, laptop.Node, "test/keyed", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
+		return laptop.Call(ctx, "hub/api/whoami", nil, runtime.WithIdempotencyKey("one-key"))
+	})
+	for _, person := range []string{"ann", "bob"} {
+		if got := nodetest.CallText(t, laptop.Node, "test/keyed", nil, runtime.As(tool.Identity("token:"+person))); got != person {
+			t.Errorf("with a key, %s got the result of %s", person, got)
+		}
+	}
 }
 
 func logInByProgram(t *testing.T, credentials runtime.Credentials, person string) {
@@ -481,6 +496,47 @@ func TestOnlyPublicToolsAreRememberedForCallersWithNoLogin(t *testing.T) {
 			testkit.WantOmits(t, shown, "whoami", "ann")
 		}
 	}
+}
+
+func TestToolsThatDifferedAreNotRememberedAgainFromOneIdentity(t *testing.T) {
+	t.Parallel()
+	cfg := runtime.Config{
+		DataDir: t.TempDir(),
+		Access:  everyoneMayUseEverything,
+		Servers: map[string]runtime.Server{"api": {URL: newTeamUpstream(t).url, Credentials: "caller"}},
+	}
+	node := nodetest.New(t, cfg)
+	wantOnlyCommonTools := func() {
+		t.Helper()
+		testkit.WantContains(t, shownTo(t, node, "token:ann"), "only_ann", "files of ann")
+		shown := shownTo(t, node, "token:dan")
+		testkit.WantContains(t, shown, "api__whoami", "api__search")
+		testkit.WantOmits(t, shown, "ann", "bob")
+	}
+	logInByProgram(t, node.Credentials("api", "token:ann"), "ann")
+	logInByProgram(t, node.Credentials("api", "token:bob"), "bob")
+	shownTo(t, node, "token:bob")
+	wantOnlyCommonTools()
+
+	testkit.Must(t, node.Credentials("api", "token:bob").Logout(t.Context()))
+	shownTo(t, node, "token:bob")
+	wantOnlyCommonTools()
+
+	testkit.Must(t, node.Close())
+	node = nodetest.New(t, cfg)
+	wantOnlyCommonTools()
+}
+
+func TestATenantsToolsAreNotRememberedForOthers(t *testing.T) {
+	t.Parallel()
+	server := runtime.Server{URL: newTeamUpstream(t).url, Credentials: "caller"}
+	host := nodetest.New(t, runtime.Config{Access: everyoneMayUseEverything, Servers: map[string]runtime.Server{"api": server}})
+	acme, err := host.Tenant(t.Context(), "acme", runtime.TenantOptions{Share: []string{"api/*"}})
+	testkit.Must(t, err)
+	logInByProgram(t, acme.Credentials("api", tool.Program), "ann")
+	_, err = acme.Call(t.Context(), "api/only_ann", nil)
+	testkit.Must(t, err)
+	testkit.WantOmits(t, shownTo(t, host, "token:dan"), "ann")
 }
 
 func TestATenantsIdentitiesHaveTheirOwnCredentials(t *testing.T) {

@@ -29,6 +29,7 @@ func init() {
 	sdk.Tool("keyed", "Follow a script as a run, with one user's state", follow, sdk.Durable, sdk.KeyedBy("user"))
 	sdk.Tool("plain", "Follow a script as an ordinary call", follow)
 	sdk.Tool("plain_keyed", "Follow a script with one user's state", follow, sdk.KeyedBy("user"))
+	sdk.Tool("plain_own", "Follow a script with its caller's state", follow, sdk.KeyedByCaller)
 	sdk.Tool("chaos", "Take steps that depend on all that is usually not deterministic", chaos, sdk.Durable)
 }
 
@@ -60,6 +61,9 @@ func do(c *sdk.Call, name string, args []string) (string, error) {
 	case "call-with":
 		reply, err := c.CallToolWith(args[0], nil, sdk.CallOptions{IdempotencyKey: args[1], Timeout: duration(args[2])})
 		return reply.Text, err
+	case "tools":
+		tools, err := c.Tools()
+		return fmt.Sprintf("%s", tools), err
 	case "size":
 		reply, err := c.CallTool(args[0], nil)
 		return strconv.Itoa(len(reply.Text)), err
