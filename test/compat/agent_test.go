@@ -52,6 +52,7 @@ func TestARecordedRunGoesOn(t *testing.T) {
 	}
 	t.Parallel()
 	documented := documentedKeys(t, "Keys")
+	maps.Copy(documented, documentedKeys(t, "Keys that the first release lacks"))
 	maps.Copy(documented, documentedKeys(t, "Keys of agents"))
 	for what, dataDir := range map[string]string{"the recorded store": unpackStore(t, "agents"), "the store made today": makeAgentStore(t)} {
 		for key := range storeContent(t, dataDir, "") {
