@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -107,7 +108,7 @@ func (c Config) anyAddressContains(part string) bool {
 // Open connects to the shared store. It returns nil if the configuration names none.
 // With an EncryptionKey, it converts the store as [Config.OpenAll] does.
 func (c Config) Open(ctx context.Context) (Shared, error) {
-	return c.openShared(ctx, c.lock(), nil)
+	return c.openShared(ctx, c.lock(), slog.New(slog.DiscardHandler))
 }
 
 // connect returns the back end of the shared store, or nil. Its values are as they are stored.

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -39,7 +38,7 @@ func (c Config) openShared(ctx context.Context, lock *keyring.Lock, log *slog.Lo
 		s.name = c.backEndName()
 	}
 	if lock.HasKey() {
-		err = s.prepare(ctx, cmp.Or(log, slog.New(slog.DiscardHandler)))
+		err = s.prepare(ctx, log)
 	} else {
 		_, err = s.readRing(ctx) // It fails if there is a ring.
 	}
@@ -235,14 +234,20 @@ func (s *encryptedShared) takeStep(ctx context.Context, ring sharedRing, log *sl
 		if err := s.convertValues(ctx, ring); err != nil {
 			return false, err
 		}
-		if err := dropHistory(ctx, s.Shared); err != nil {
-			log.Warn("the shared store's history still has the values from before they were encrypted with this key: compact it", "error", err)
+		if err := dropHistory(ctx, s.Shared); err != nil && !s.isEmpty(ctx) {
+			log.Warn("the shared store's history has the values from before they were encrypted with this key, until it is compacted", "reason", err)
 		}
 		ring.Converting = false
 		ring.HasPlain = false
 	}
 	_, err = s.Shared.Apply(ctx, Batch{If: ring.fence(), Put: []Put{{Key: keyspace.SharedKeyring, Value: s.lock.Close(ring.Ring)}}})
 	return false, err
+}
+
+// isEmpty reports whether the store is known to have no content, as when it is new.
+func (s *encryptedShared) isEmpty(ctx context.Context) bool {
+	entries, err := s.Shared.Scan(ctx, "", "", len(hiddenSharedKeys)+1)
+	return err == nil && len(slices.DeleteFunc(entries, isHiddenShared)) == 0
 }
 
 // fence holds until the ring is changed, or a restore begins.

@@ -9,6 +9,7 @@ package store
 // Each ring therefore travels with its values when a backup joins the two parts or a restore splits them.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -31,6 +32,7 @@ func (c Config) OpenAll(ctx context.Context, path string, log *slog.Logger) (*Fi
 	if err := c.Check(); err != nil {
 		return nil, nil, err
 	}
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
 	lock := c.lock()
 	file, err := openLocked(path, lock)
 	if err != nil {
@@ -42,7 +44,7 @@ func (c Config) OpenAll(ctx context.Context, path string, log *slog.Logger) (*Fi
 		return nil, nil, err
 	}
 	if lock.HasKey() && !file.rings.isCurrent {
-		file, err = file.convert(ctx, lock)
+		file, err = file.convert(ctx, lock, log)
 	}
 	if err != nil {
 		if shared != nil {
@@ -83,9 +85,22 @@ func openLocked(path string, lock *keyring.Lock) (*File, error) {
 	return f, nil
 }
 
+// checkOpensFile fails if the file at path is encrypted with a key that the lock lacks. It changes nothing.
+func checkOpensFile(ctx context.Context, path string, lock *keyring.Lock) error {
+	db, _, err := openChecked(ctx, path)
+	if err != nil {
+		return nil // It is absent, or the node reports what is wrong with it.
+	}
+	defer db.Close()
+	if _, err := readRings(db, lock); errors.Is(err, ErrKey) {
+		return fileError(path, err)
+	}
+	return nil
+}
+
 // convert replaces the file with a copy that a new data key encrypts, and returns that. It closes f.
 // A copy has no free pages with the old values in them, and a crash leaves one file or the other.
-func (f *File) convert(ctx context.Context, lock *keyring.Lock) (*File, error) {
+func (f *File) convert(ctx context.Context, lock *keyring.Lock, log *slog.Logger) (*File, error) {
 	err := f.replaceWith(ctx, f.rings.reencrypt(fileEntries(f.db), lock))
 	closeErr := f.Close()
 	if err != nil || closeErr != nil {
@@ -96,6 +111,10 @@ func (f *File) convert(ctx context.Context, lock *keyring.Lock) (*File, error) {
 		return nil, err
 	}
 	converted.dropped = f.dropped
+	log.Info("the store's file is now encrypted with store.encryptionKey", "file", f.path)
+	for _, kept := range replacedFiles(f.path) {
+		log.Warn("a copy that a restore kept is not encrypted with this key: delete it unless you need it", "file", kept)
+	}
 	return converted, nil
 }
 

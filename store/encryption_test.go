@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -158,6 +159,39 @@ func TestAWrongKeyForOneStoreLeavesTheOtherPlain(t *testing.T) {
 	_, _, err = withKeys(configOf(empty), secondKey).OpenAll(t.Context(), path, nil)
 	wantErrKey(t, err, path)
 	wantContent(t, empty, map[string]string{})
+}
+
+func TestARestoreWithAKeyThatTheNodesFileRefusesChangesNothing(t *testing.T) {
+	t.Parallel()
+	backup := backUp(t, storekit.File(t), nil)
+	backEnd := &storekit.Shared{Store: storekit.File(t)}
+	path := store.Path(t.TempDir())
+	file, shared := openAll(t, withKeys(configOf(backEnd), firstKey), path)
+	content := putSecrets(t, shared)
+	testkit.Must(t, file.Close())
+	for key, words := range map[string]string{secondKey: "a key other than", "": "is not set"} {
+		options := store.RestoreOptions{Store: withKeys(configOf(backEnd), key), Force: true}
+		wantErrKey(t, errorOf(store.Restore(t.Context(), backup, path, options)), words)
+	}
+	wantContent(t, openShared(t, withKeys(configOf(backEnd), firstKey)), content)
+}
+
+func TestAConversionNamesTheCopiesThatItLeaves(t *testing.T) {
+	t.Parallel()
+	backup := backUp(t, storekit.File(t), nil)
+	path := store.Path(filepath.Join(t.TempDir(), "data [1]"))
+	for range 2 {
+		testkit.Must(t, errorOf(store.Restore(t.Context(), backup, path, store.RestoreOptions{Force: true})))
+	}
+	var log testkit.Log
+	for range 2 {
+		file, _, err := withKeys(store.Config{}, firstKey).OpenAll(t.Context(), path, log.Logger())
+		testkit.Must(t, err)
+		testkit.Must(t, file.Close())
+	}
+	if strings.Count(log.String(), ".replaced") != 1 {
+		t.Errorf("the log is %s", log.String())
+	}
 }
 
 func TestAValueIsGoodOnlyUnderItsOwnKey(t *testing.T) {

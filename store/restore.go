@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/fileowner"
@@ -53,6 +54,10 @@ func Restore(ctx context.Context, backup, path string, options RestoreOptions) (
 		return report, restoreFile(ctx, content, path, options.Force)
 	}
 	defer shared.Close()
+	// The node's file stays, so one key must open both it and what is restored.
+	if err := checkOpensFile(ctx, path, lock); err != nil {
+		return report, err
+	}
 	restore := sharedRestore{shared: shared, force: options.Force, encrypted: lock.HasKey()}
 	if err := restore.run(ctx, content); err != nil {
 		return report, fmt.Errorf("restore into %s: %w", options.Store.backEndName(), err)
@@ -104,7 +109,7 @@ func replaceAndKeep(path, draft string) error {
 	if err == nil {
 		defer old.Close()
 	}
-	kept := path + time.Now().UTC().Format(".20060102-150405.000") + ".replaced"
+	kept := path + time.Now().UTC().Format(".20060102-150405.000") + replacedSuffix
 	err = os.Link(path, kept)
 	if err != nil {
 		err = copyFile(kept, path) // a file system without links
@@ -113,6 +118,20 @@ func replaceAndKeep(path, draft string) error {
 		return err
 	}
 	return replaceFile(old, path, draft)
+}
+
+const replacedSuffix = ".replaced"
+
+// replacedFiles returns the files that restores have kept beside the one at path.
+func replacedFiles(path string) (paths []string) {
+	dir, name := filepath.Split(followLinks(path))
+	entries, _ := os.ReadDir(filepath.Clean(dir)) // The list is only advice.
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), name+".") && strings.HasSuffix(entry.Name(), replacedSuffix) {
+			paths = append(paths, dir+entry.Name())
+		}
+	}
+	return paths
 }
 
 func copyFile(to, from string) error {
@@ -164,7 +183,7 @@ func (r *sharedRestore) run(ctx context.Context, content entrySeq) error {
 		if err := raiseFormat(ctx, r.shared); err != nil {
 			return err
 		}
-		// What was deleted may have been plain. A login that may not compact can still restore.
+		// What was deleted may have been plain. A restore goes on where the history must stay.
 		_ = dropHistory(ctx, r.shared)
 	}
 	if err := r.putNew(ctx, content); err != nil {

@@ -181,18 +181,44 @@ func (s *etcdStore) SetFormat(ctx context.Context, version string) error {
 }
 
 // DropHistory compacts etcd up to now, so that no client can read an earlier value of any key.
-// Package store calls it once it has encrypted the values. etcd cannot compact one prefix alone.
+// Package store calls it once it has encrypted the values. etcd cannot compact one prefix alone, so
+// it refuses unless every key in the cluster is this store's: others may rely on their history.
 func (s *etcdStore) DropHistory(ctx context.Context) error {
 	now, err := s.read(ctx, s.formatKey)
 	if err != nil {
 		return err
 	}
-	err = s.do(ctx, repeatable, func(ctx context.Context) error {
-		_, err := s.client.Compact(ctx, now.Header.Revision)
+	revision := now.Header.Revision
+	err = s.checkHasClusterAlone(ctx)
+	if err == nil {
+		err = s.do(ctx, repeatable, func(ctx context.Context) error {
+			_, err := s.client.Compact(ctx, revision)
+			return err
+		})
+	}
+	if err == nil || errors.Is(err, rpctypes.ErrCompacted) { // Another client may have just done it.
+		return nil
+	}
+	return fmt.Errorf("%w; 'etcdctl compact %d' drops the history of the whole cluster", err, revision)
+}
+
+// checkHasClusterAlone fails if the cluster has a key that is not this store's, or if the login may not look.
+func (s *etcdStore) checkHasClusterAlone(ctx context.Context) error {
+	var reply *clientv3.TxnResponse
+	err := s.do(ctx, repeatable, func(ctx context.Context) (err error) {
+		reply, err = s.client.Txn(ctx).Then(
+			clientv3.OpGet("", clientv3.WithPrefix(), clientv3.WithCountOnly()),
+			clientv3.OpGet(s.dataPrefix, clientv3.WithPrefix(), clientv3.WithCountOnly()),
+			clientv3.OpGet(s.formatKey, clientv3.WithCountOnly()),
+		).Commit()
 		return err
 	})
-	if errors.Is(err, rpctypes.ErrCompacted) {
-		return nil // Another client has just done it.
+	if err != nil {
+		return fmt.Errorf("look for other users of the cluster: %w", err)
 	}
-	return err
+	count := func(i int) int64 { return reply.Responses[i].GetResponseRange().Count }
+	if count(0) > count(1)+count(2) {
+		return errors.New("the cluster has keys that are not this store's")
+	}
+	return nil
 }

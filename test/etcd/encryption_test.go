@@ -59,3 +59,41 @@ func TestEtcdKeepsNoPlainValueEvenInItsHistory(t *testing.T) {
 		t.Errorf("the value is now %q", got.Value)
 	}
 }
+
+func TestEncryptingLeavesTheHistoryOfAClusterThatOthersUse(t *testing.T) {
+	t.Parallel()
+	cluster := startEtcd(t, 1)
+	cfg := newConfig(cluster)
+	client, err := clientv3.New(clientv3.Config{Endpoints: cfg.Etcd})
+	testkit.Must(t, err)
+	defer client.Close()
+	// This may be another group of replicas, under a longer prefix.
+	theirs := cfg.Prefix + "/staging/data/key"
+	first, err := client.Put(t.Context(), theirs, "first")
+	testkit.Must(t, err)
+	_, err = client.Put(t.Context(), theirs, "second")
+	testkit.Must(t, err)
+	storekit.Put(t, connect(t, cfg), "login", "hunter2")
+
+	start := func(cfg store.Config, path string) string {
+		var log testkit.Log
+		file, shared, err := cfg.OpenAll(t.Context(), path, log.Logger())
+		testkit.Must(t, err)
+		defer file.Close()
+		defer shared.Close()
+		return log.String()
+	}
+	cfg.EncryptionKey = rand.Text()
+	path := store.Path(t.TempDir())
+	testkit.WantContains(t, start(cfg, path), "history", "etcdctl compact ")
+	empty := cfg
+	empty.Prefix = "/new"
+	testkit.WantOmits(t, start(empty, store.Path(t.TempDir())), "history")
+
+	// A restore of any store file deletes what the prefix held, and leaves the history too.
+	_, err = store.Restore(t.Context(), path, store.Path(t.TempDir()), store.RestoreOptions{Store: cfg, Force: true})
+	testkit.Must(t, err)
+	if _, err := client.Get(t.Context(), theirs, clientv3.WithRev(first.Header.Revision)); err != nil {
+		t.Errorf("another program's earlier value is gone: %v", err)
+	}
+}
