@@ -49,6 +49,9 @@ const (
 	eventTenantResumed   = "tenant.resumed"
 	eventConfigReloaded  = "config.reloaded"
 	eventConfigFailed    = "config.failed"
+
+	eventPromptChanged       = "prompt.changed"
+	eventInstructionsChanged = "instructions.changed"
 )
 
 // An Event is the journal's entry for something other than a call: a change to who may use the

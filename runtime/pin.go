@@ -16,6 +16,8 @@ type HeldTool struct {
 	Source string `json:"source"`
 	// Name is the source's own for the tool, whatever an override calls it.
 	Name string `json:"name"`
+	// Renamed is the name that an override gives it, if any.
+	Renamed string `json:"renamed,omitempty"`
 	// New says that no tool of this name has been approved.
 	New bool `json:"new,omitempty"`
 	// Definition is what the source now offers, and Digest names what that means.
@@ -53,6 +55,7 @@ func (n *Node) HeldTools(ctx context.Context, source string) ([]HeldTool, error)
 				return nil, err
 			}
 			entry := HeldTool{Source: pinned.Name, Name: item.Name, New: !known, Definition: item.JSON, Digest: pins.Digest(item.JSON)}
+			entry.Renamed = pinned.Overrides[item.Name].Name
 			for _, change := range pins.Compare(approved, item.JSON) {
 				entry.Changes = append(entry.Changes, DefinitionChange(change))
 			}
@@ -111,12 +114,9 @@ func (n *Node) Approve(ctx context.Context, tools ...HeldTool) error {
 	return nil
 }
 
-func (n *Node) recordToolsChanged(source, detail string) {
-	n.recordEvent(Event{Kind: eventToolChanged, Subject: source, Detail: detail})
-}
-
-func (n *Node) recordToolsHeld(source, detail string) {
-	n.recordEvent(Event{Kind: eventToolHeld, Subject: source, Detail: detail})
+// sourceEventRecorder returns a function that records one kind of event about a source.
+func (n *Node) sourceEventRecorder(kind string) func(source, detail string) {
+	return func(source, detail string) { n.recordEvent(Event{Kind: kind, Subject: source, Detail: detail}) }
 }
 
 // HeldTools is [Node.HeldTools] for the tenant's own plugins.

@@ -47,6 +47,9 @@ approve just what was shown. At a terminal it asks first.`,
 }
 
 func (c *approveCommand) run(ctx context.Context, args []string) error {
+	if len(args) == 1 {
+		args = strings.SplitN(args[0], "/", 2) // It may be a tool's address.
+	}
 	source := args[0]
 	if source == "" {
 		return usagef("SOURCE is empty")
@@ -96,6 +99,9 @@ func onlyHeldTool(held []runtime.HeldTool, source, name string) ([]runtime.HeldT
 		names = append(names, tool.Name)
 	}
 	i := slices.Index(names, name)
+	if i < 0 && name != "" {
+		i = slices.IndexFunc(held, func(tool runtime.HeldTool) bool { return tool.Renamed == name })
+	}
 	if i < 0 {
 		return nil, fmt.Errorf("%s holds no tool named %q%s", source, name, suggest.Hint(name, names))
 	}

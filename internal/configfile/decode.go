@@ -146,6 +146,10 @@ func (d *decoder) unknownKey(m hujson.ObjectMember, fields []Field, at place) {
 		d.fail(m.Name, "the key %q%s restricts the server in a way that meshlite cannot enforce%s", Key(m), where, cmp.Or(hint, advice))
 		return
 	}
+	// A longer form, such as "pinned" for "pin", is too far off to be refused, but is worth a hint.
+	if i := slices.IndexFunc(keys, func(key string) bool { return strings.HasPrefix(Key(m), key) }); i >= 0 && hint == "" {
+		hint = suggest.Offer(keys[i])
+	}
 	d.file.warn(m.Name.StartOffset, "unknown key %q%s is ignored%s", Key(m), where, hint)
 }
 

@@ -50,9 +50,9 @@ type Config struct {
 	Scripts tool.Handler
 	// Observe gets a record of each call as it ends. It must not block.
 	Observe func(Record)
-	// ToolsChanged is told in words how a local source's tools have changed, and ToolsHeld which of
-	// them its pin now holds back. They must not block, or use the dispatcher.
-	ToolsChanged, ToolsHeld func(source, detail string)
+	// ToolsChanged, PromptsChanged and InstructionsChanged are told in words how those of a local source
+	// have changed, and ToolsHeld which tools its pin now holds back. They must not block, or use the dispatcher.
+	ToolsChanged, PromptsChanged, InstructionsChanged, ToolsHeld func(source, detail string)
 }
 
 // A TaskManager runs calls as tasks, or once for each idempotency key.

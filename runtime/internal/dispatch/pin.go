@@ -1,7 +1,7 @@
 package dispatch
 
 // This file holds back the tools of a pinned source that are not as they were approved, and reports
-// the changes to any local source's tools. toolfilter.go leaves the held ones out of the catalogue.
+// the changes to what any local source tells a model. toolfilter.go leaves the held ones out of the catalogue.
 
 import (
 	"cmp"
@@ -24,14 +24,15 @@ type PinnedSource struct {
 	Name string
 	Pin  *pins.Pin
 	// Held has the tools as the source itself defines them.
-	Held []tool.Item
+	Held      []tool.Item
+	Overrides map[string]tool.Override
 }
 
 // Pinned returns the pinned local sources that are enabled, in the order of their adding.
 func (d *Dispatcher) Pinned() (pinned []PinnedSource) {
 	for _, source := range d.snapshot().local {
 		if source.pin != nil {
-			pinned = append(pinned, PinnedSource{Name: source.Source, Pin: source.pin, Held: source.held})
+			pinned = append(pinned, PinnedSource{Name: source.Source, Pin: source.pin, Held: source.held, Overrides: source.Settings.Overrides})
 		}
 	}
 	return pinned
@@ -47,7 +48,7 @@ func (d *Dispatcher) catalogueObserverLocked(state *sourceState, log *slog.Logge
 	return func(old, published *tool.Catalogue) {
 		// The program's own functions come one by one, and it knows when it changes them.
 		if before := cmp.Or(old, predecessor); before != nil && state.local.Kind != "go" {
-			d.reportChanges(log, state.local.Name, before.Tools, published.Tools)
+			d.reportChanges(log, &state.local, before, published)
 		}
 		if state.pin == nil {
 			return
@@ -73,7 +74,27 @@ func (s *sourceState) splitBuiltin(tools []tool.Item) (others, builtin []tool.It
 	return slices.Concat(tools[:i], tools[i+1:]), tools[i : i+1]
 }
 
-func (d *Dispatcher) reportChanges(log *slog.Logger, source string, older, newer []tool.Item) {
+func (d *Dispatcher) reportChanges(log *slog.Logger, source *LocalSource, older, newer *tool.Catalogue) {
+	report := func(to func(source, detail string), detail string) {
+		if to != nil && detail != "" {
+			to(source.Name, detail)
+		}
+	}
+	report(d.cfg.ToolsChanged, logListChange(log, "the definitions of tools have changed", older.Tools, newer.Tools))
+	if source.Callers != nil {
+		return // Its prompts and instructions are each caller's own, and come and go with the callers.
+	}
+	report(d.cfg.PromptsChanged, logListChange(log, "the definitions of prompts have changed", older.Prompts, newer.Prompts))
+	if older.Instructions != newer.Instructions {
+		// The text is left out, since some servers put their settings in it.
+		detail := fmt.Sprintf("from %d bytes to %d", len(older.Instructions), len(newer.Instructions))
+		log.Info("the instructions have changed", "size", detail)
+		report(d.cfg.InstructionsChanged, detail)
+	}
+}
+
+// logListChange logs how two lists differ, and returns that in words. It returns "" if they do not.
+func logListChange(log *slog.Logger, message string, older, newer []tool.Item) string {
 	change := pins.CompareLists(older, newer)
 	var attributes []any
 	var parts []string
@@ -86,13 +107,10 @@ func (d *Dispatcher) reportChanges(log *slog.Logger, source string, older, newer
 	add("changed", change.Changed)
 	add("added", change.Added)
 	add("removed", change.Removed)
-	if len(attributes) == 0 {
-		return
+	if len(attributes) > 0 {
+		log.Info(message, attributes...)
 	}
-	log.Info("the definitions of tools have changed", attributes...)
-	if d.cfg.ToolsChanged != nil {
-		d.cfg.ToolsChanged(source, strings.Join(parts, "; "))
-	}
+	return strings.Join(parts, "; ")
 }
 
 func namesOf(tools []tool.Item) (names []string) {
