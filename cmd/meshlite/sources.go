@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -24,6 +25,7 @@ import (
 	"github.com/meshlite/meshlite/internal/configfile"
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/internal/suggest"
+	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -72,6 +74,9 @@ meshlite add notes --plugin ./notes --allow-state`,
 	flags.StringSliceVar(&c.allow.Hosts, "allow-host", nil, "grant a plugin HTTP to this `host` (repeatable)")
 	flags.StringSliceVar(&c.allow.Tools, "allow-tool", nil, "grant a plugin the tools that fit this `pattern` (repeatable)")
 	flags.BoolVar(&c.pin, "pin", false, "hold the tools that change later, until they are approved")
+	c.cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; put -- before a command that has flags of its own", err)
+	})
 	return c.cmd
 }
 
@@ -122,8 +127,12 @@ func (c *addCommand) entry(words []string, dir string) (entry sourceEntry, err e
 	switch given := slices.DeleteFunc([]string{first, c.url, c.plugin}, func(text string) bool { return text == "" }); {
 	case len(given) != 1 || first == "" && len(words) > 0:
 		return entry, usagef("give one of a URL, a plugin, and a command after --")
-	case isAlone && (strings.HasPrefix(first, "oci://") || strings.EqualFold(filepath.Ext(first), ".wasm")):
+	case isAlone && isPluginPath(first):
 		entry.Path = first
+	case isAlone && hostAndPort.MatchString(first):
+		return entry, usagef("a URL needs its scheme, as in http://%s", first)
+	case isAlone && js.IsSource(first) && isPlainFile(first):
+		return entry, usagef("%s is not executable: give it as --plugin, or put its interpreter after --", first)
 	case strings.Contains(first, "://") && len(words) > 1:
 		return entry, usagef("a URL takes no arguments")
 	case strings.Contains(first, "://"):
@@ -151,6 +160,21 @@ func (c *addCommand) entry(words []string, dir string) (entry sourceEntry, err e
 		entry.Env, err = parseAssignments("env", c.env)
 	}
 	return entry, err
+}
+
+var hostAndPort = regexp.MustCompile(`^[\w.-]+:\d+(/|$)`)
+
+// isPluginPath reports whether a word can only mean a plugin. A bare name may be that of both a folder and a command.
+func isPluginPath(word string) bool {
+	info, err := os.Stat(word)
+	isFolder := err == nil && info.IsDir() && (word == "." || strings.ContainsAny(word, `/\`))
+	return isFolder || strings.HasPrefix(word, "oci://") || strings.EqualFold(filepath.Ext(word), ".wasm")
+}
+
+// isPlainFile reports whether a path is that of a file which nobody may execute.
+func isPlainFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 == 0
 }
 
 // parseHeaders reads words like "Name: value" and "Name=value". Its error leaves them out, since they hold secrets.
