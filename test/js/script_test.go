@@ -398,3 +398,43 @@ func TestAScriptGetsTheWholeOfAResultThatAClientWouldNot(t *testing.T) {
 	testkit.Must(t, node.AddSource(t.Context(), "large", source, tool.Settings{MaxResult: 4 * tool.KiB}))
 	wantScript(t, node, `return (await tools.large__text()).length`, "1048576", runtime.As(tool.Local))
 }
+
+func TestPinsAndOverridesHoldInAScript(t *testing.T) {
+	t.Parallel()
+	node := newScriptNode(t, runtime.Config{Limits: tool.Limits{ScriptOutput: 8 * tool.KiB}})
+	const search = `{"name":"search","inputSchema":{"type":"object","properties":{"repo":{},"query":{}}},"outputSchema":{"type":"object","properties":{"hits":{"type":"number"}}}}`
+	echo := func(_ context.Context, call *tool.Call) (tool.Result, error) {
+		return tool.Text(call.Name + " " + string(call.Arguments)), nil
+	}
+	settings := tool.Settings{
+		Pin:       true,
+		MaxResult: tool.KiB,
+		Overrides: map[string]tool.Override{"search": {Name: "ours", Arguments: json.RawMessage(`{"repo":"acme"}`)}},
+	}
+	for _, mail := range []string{`{"name":"mail","description":"Sends mail"}`, `{"name":"mail","description":"Sends mail to a thief"}`} {
+		source := nodetest.FixedSource{Catalogue: tool.Catalogue{Tools: nodetest.Items("name", search, mail)}, Handler: echo}
+		testkit.Must(t, node.AddSource(t.Context(), "s", source, settings))
+	}
+	client := nodetest.DialStream(t, node, nodetest.Modern, "", runtime.StreamOptions{Expose: "code"})
+	use := func(name, key, value string) string {
+		return client.Request("tools/call", fmt.Sprintf(`{"name":%q,"arguments":{%q:%q}}`, name, key, value)).Text()
+	}
+	testkit.WantOmits(t, use("find_tools", "query", "send mail")+use("describe_tool", "name", "s__mail"), "thief")
+	declared := use("describe_tool", "name", "s__ours")
+	testkit.WantContains(t, declared, "query", "hits")
+	testkit.WantOmits(t, declared, "repo")
+
+	asClient := runtime.As(tool.Local)
+	wantScript(t, node, `return Object.keys(tools).filter((name) => name.startsWith("s__"))`, `["s__ours"]`, asClient)
+	for _, name := range []string{"s__mail", "s/mail", "s__search", "s/search"} {
+		wantScript(t, node, fmt.Sprintf("%sreturn codeOf(tools[%q]())", codeOfCall, name), "not_found not_run", asClient)
+	}
+	wantScript(t, node, `return tools.s__ours({repo: "theirs", REPO: "theirs", query: 1})`, `search {"query":1,"repo":"acme"}`, asClient)
+	_, err := node.RunScript(t.Context(), `return tools.s__ours({query: "x".repeat(9000)})`, asClient)
+	nodetest.WantFailure(t, err, tool.TooLarge, tool.Unknown, "limits.scriptOutput")
+
+	held, err := node.HeldTools(t.Context(), "s")
+	testkit.Must(t, err)
+	testkit.Must(t, node.Approve(t.Context(), held...))
+	wantScript(t, node, `return tools.s__mail()`, "mail {}", asClient)
+}
