@@ -17,22 +17,8 @@ import (
 )
 
 func init() {
-	register(suite{
-		name:  "plugin-cold",
-		about: "100 distinct Go plugins, with a fifth of the disk cache",
-		order: 54,
-		run: func(b *bench) error {
-			return b.coldCalls(100, tool.Limits{PluginDiskCache: tool.Limits{}.WithDefaults().PluginDiskCache / 5})
-		},
-	})
 	// Compiling 500 plugins takes about eight minutes on two cores.
-	register(suite{
-		name:      "plugin-cold-500",
-		about:     "500 distinct Go plugins",
-		order:     55,
-		onRequest: true,
-		run:       func(b *bench) error { return b.coldCalls(500, tool.Limits{}) },
-	})
+	register(suite{name: "plugin-cold", about: "500 distinct Go plugins", order: 54, onRequest: true, run: benchColdCalls})
 }
 
 // firstNumber is the constant in testdata/numbered.
@@ -86,8 +72,8 @@ func timeEach(end, step int, do func(i int) error) (times []time.Duration, err e
 	return times, nil
 }
 
-// coldCalls times calls to installed plugins whose code has left memory, beside cold compiles.
-func (b *bench) coldCalls(count int, limits tool.Limits) error {
+// benchColdCalls times calls to installed plugins whose code has left memory, beside cold compiles.
+func benchColdCalls(b *bench) error {
 	module, err := b.buildGuest("numbered")
 	if err != nil {
 		return err
@@ -96,6 +82,8 @@ func (b *bench) coldCalls(count int, limits tool.Limits) error {
 	if err != nil {
 		return err
 	}
+	count := 500
+	var limits tool.Limits
 	if b.quick {
 		count = 3
 		limits.PluginTotalMemory = 256 * tool.MiB // This holds the code of one plugin.

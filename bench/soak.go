@@ -37,7 +37,6 @@ type soak struct {
 
 // A soakSample is what the process holds between two periods of load.
 type soakSample struct {
-	calls                   int64
 	heap, goroutines, files float64
 }
 
@@ -50,10 +49,10 @@ func benchSoak(b *bench) error {
 	period := scaled(b, time.Minute, 500*time.Millisecond)
 	workloads := s.workloads()
 	t := b.table("Two nodes serve HTTP clients of both eras, a stdio server, a stateful plugin, 1 MiB calls and timeouts. "+
-		"Meanwhile the link is cut, the server restarts, tools come and go, and clients connect and leave. Each reading follows a spell of load.",
-		"After", "Calls", "Live heap and stacks", "Goroutines", "Open files")
+		"Meanwhile the link is cut, the server restarts, tools come and go, and clients connect and leave. A reading follows each minute of load.",
+		"Median of the readings", "Live heap and stacks", "Goroutines", "Open files")
 	var readings []soakSample
-	for i := range periods {
+	for range periods {
 		if err := s.work(workloads, period); err != nil {
 			return err
 		}
@@ -62,18 +61,29 @@ func benchSoak(b *bench) error {
 			return err
 		}
 		readings = append(readings, r)
-		row := []string{(period * time.Duration(i+1)).String(), whole(r.calls), byteSize(r.heap), whole(r.goroutines), whole(r.files)}
-		t.row(row...)
-		b.progress("%q", row)
+		b.progress("%q", r.cells())
 	}
-	b.note("%s calls found the link or the server down, and were refused as not run.", whole(s.refusals.Load()))
-	growth := func(part func(soakSample) float64) float64 {
-		return medianOf(readings[periods-3:], part) / medianOf(readings[1:4], part)
-	}
-	b.atMost("Heap, the last three readings ÷ the second to fourth", growth(func(r soakSample) float64 { return r.heap }), 1.1)
-	b.atMost("Goroutines, likewise", growth(func(r soakSample) float64 { return r.goroutines }), 1.1)
-	b.atMost("Open files, likewise", growth(func(r soakSample) float64 { return r.files }), 1.1)
+	early := medianSample(readings[1:4])
+	late := medianSample(readings[periods-3:])
+	t.row(append([]string{"Second to fourth"}, early.cells()...)...)
+	t.row(append([]string{"Last three"}, late.cells()...)...)
+	b.note("%s calls succeeded. %s found the link or the server down, and were refused as not run.", whole(s.calls.Load()), whole(s.refusals.Load()))
+	b.atMost("Heap, late ÷ early", late.heap/early.heap, 1.1)
+	b.atMost("Goroutines, late ÷ early", late.goroutines/early.goroutines, 1.1)
+	b.atMost("Open files, late ÷ early", late.files/early.files, 1.1)
 	return nil
+}
+
+func medianSample(readings []soakSample) soakSample {
+	return soakSample{
+		heap:       medianOf(readings, func(r soakSample) float64 { return r.heap }),
+		goroutines: medianOf(readings, func(r soakSample) float64 { return r.goroutines }),
+		files:      medianOf(readings, func(r soakSample) float64 { return r.files }),
+	}
+}
+
+func (r soakSample) cells() []string {
+	return []string{byteSize(r.heap), whole(r.goroutines), whole(r.files)}
 }
 
 func (s *soak) start() error {
@@ -216,5 +226,5 @@ func refused(err error) bool {
 func (s *soak) sample() (soakSample, error) {
 	time.Sleep(2 * toolTime) // for the slow tool's last calls
 	files, err := os.ReadDir("/dev/fd")
-	return soakSample{s.calls.Load(), float64(liveBytes()), float64(runtime.NumGoroutine()), float64(len(files))}, err
+	return soakSample{float64(liveBytes()), float64(runtime.NumGoroutine()), float64(len(files))}, err
 }
