@@ -141,9 +141,14 @@ func checkDuplicateSources(file *configfile.File) error {
 	return nil
 }
 
-// checkEncryptionKeyIsGiven refuses a key that is empty, as from a variable that is. A new store would
-// otherwise be written in plain text.
+// checkEncryptionKeyIsGiven refuses a key that is misplaced, or empty as from a variable that is.
+// A new store would otherwise be written in plain text.
 func checkEncryptionKeyIsGiven(file *configfile.File, cfg store.Config) error {
+	for _, member := range file.Members() {
+		if strings.TrimPrefix(configfile.Key(member), "store.") == "encryptionKey" {
+			return file.ProblemAt(member.Name, `the encryption key goes inside "store", as in "store": {"encryptionKey": "${STORE_KEY}"}`)
+		}
+	}
 	for _, member := range file.Members("store") {
 		if configfile.Key(member) == "encryptionKey" && member.Value.Value.Kind() != 'n' && cfg.EncryptionKey == "" {
 			return file.ProblemAt(member.Value, "store.encryptionKey is empty; to go without encryption, leave it out")

@@ -378,6 +378,11 @@ func (c *callCommand) withPlugin(ctx context.Context, use func(*admin.Client) er
 	}
 	cfg := runtime.Config{DataDir: c.config.DataDir, Plugins: map[string]runtime.Plugin{}}
 	cfg.JS.Engine = c.enginePath()
+	// A data folder that lasts is encrypted as it is for any other command. The plugin can run without a valid file.
+	if file, err := c.config.Read(); err == nil && cfg.DataDir != "" {
+		cfg.Store.EncryptionKey = file.Store.EncryptionKey
+		cfg.Store.PreviousEncryptionKey = file.Store.PreviousEncryptionKey
+	}
 	if len(plugin.Allow.Tools) > 0 || plugin.Model != "" {
 		file, err := c.config.Read()
 		if err != nil {
