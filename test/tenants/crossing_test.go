@@ -272,7 +272,7 @@ func crossByApprovals(t *testing.T, c crossing) {
 	}
 	testkit.Must(t, c.other.Approve(t.Context(), must(c.other.HeldTools(t.Context(), "pinned"))...))
 	wantEqual(t, "the other's call", c.other.text("pinned/plain", script("version")), "version-one")
-	wantEqual(t, "the owner's held tools", len(must(c.owner.HeldTools(t.Context(), "pinned"))), 5)
+	wantEqual(t, "the owner's held tools", len(must(c.owner.HeldTools(t.Context(), "pinned"))), 6)
 	testkit.WantOmits(t, c.owner.addresses(), "pinned/")
 }
 
