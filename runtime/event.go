@@ -94,6 +94,8 @@ type EventFilter struct {
 	// Failed picks only refusals and failures.
 	Failed bool      `json:"failed,omitempty"`
 	Since  time.Time `json:"since,omitzero"`
+	// Until is a time that events must be before.
+	Until time.Time `json:"until,omitzero"`
 	// Limit is how many of the latest matches are returned. Zero means 100.
 	Limit int `json:"limit,omitempty"`
 }
@@ -106,7 +108,7 @@ func (f *EventFilter) matches(entry *journal.Entry) bool {
 	if !fits(f.Subject, e.Subject) && !fits(f.Subject, source) {
 		return false
 	}
-	return fits(f.Kind, e.Kind) && fits(f.Caller, string(e.Caller)) && !e.Time.Before(f.Since) && (!f.Failed || e.failed())
+	return fits(f.Kind, e.Kind) && fits(f.Caller, string(e.Caller)) && isWithin(e.Time, f.Since, f.Until) && (!f.Failed || e.failed())
 }
 
 func newEvent(entry journal.Entry) Event {

@@ -77,13 +77,24 @@ type CallFilter struct {
 	// Status is one status, or "failed" for any but "ok".
 	Status string    `json:"status,omitempty"`
 	Since  time.Time `json:"since,omitzero"`
-	// After is a sequence number that entries must be above.
-	After uint64 `json:"after,omitempty"`
-	// Limit is how many of the latest matches are returned. Zero means 100.
+	// Until is a time that calls must have begun before.
+	Until time.Time `json:"until,omitzero"`
+	// After and Before are sequence numbers that entries must be above and below.
+	After  uint64 `json:"after,omitempty"`
+	Before uint64 `json:"before,omitempty"`
+	// UsedTokens picks only the calls that a model answered.
+	UsedTokens bool `json:"usedTokens,omitempty"`
+	// Limit is how many of the latest matches are returned. Zero means 100, and less than that all.
 	Limit int `json:"limit,omitempty"`
 }
 
 func (f *CallFilter) matches(entry *journal.Entry) bool {
+	if f.Before != 0 && entry.Sequence >= f.Before {
+		return false
+	}
+	if f.UsedTokens && entry.InputTokens+entry.OutputTokens == 0 {
+		return false
+	}
 	if f.Address != "" && !tool.Match(f.Address, entry.Address) {
 		return false
 	}
@@ -91,13 +102,18 @@ func (f *CallFilter) matches(entry *journal.Entry) bool {
 	if f.Caller != "" && !isCaller(entry.Caller) && !isCaller(entry.OnBehalfOf) {
 		return false
 	}
-	if entry.Time.Before(f.Since) {
+	if !isWithin(entry.Time, f.Since, f.Until) {
 		return false
 	}
 	if f.Status == "failed" {
 		return entry.Status != dispatch.OK
 	}
 	return f.Status == "" || f.Status == entry.Status
+}
+
+// isWithin reports whether a time is in a period, of which either end may be zero for none.
+func isWithin(t, since, until time.Time) bool {
+	return !t.Before(since) && (until.IsZero() || t.Before(until))
 }
 
 // callRecords is what the node remembers of calls.

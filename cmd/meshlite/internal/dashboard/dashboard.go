@@ -7,6 +7,7 @@ import (
 	"embed"
 	"io/fs"
 	"net/http"
+	"sync"
 
 	"github.com/meshlite/meshlite/runtime"
 )
@@ -15,9 +16,9 @@ import (
 var files embed.FS
 
 // contentSecurityPolicy lets the page load only its own files, and makes any attempt to turn
-// text into markup fail.
-const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+// text into markup fail. Data URLs are for the images and sounds in results.
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; media-src data:; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 // A Dashboard is an [http.Handler] for /ui/ and what is below it.
 type Dashboard struct {
@@ -25,6 +26,8 @@ type Dashboard struct {
 	routes   *http.ServeMux
 	codes    secretSet // each can be traded once for a browser session
 	sessions secretSet
+	// answers has a chan json.RawMessage for each open question of a call, by the question's id.
+	answers sync.Map
 }
 
 // New returns the dashboard of a node.
@@ -40,9 +43,16 @@ func New(node *runtime.Node) *Dashboard {
 	d.routes.HandleFunc("POST /ui/api/session", d.startSession)
 	d.routes.Handle("GET /ui/api/state", signedIn(d, d.state))
 
-	d.routes.Handle("GET /ui/api/calls", signedIn(d, d.calls))
 	d.routes.Handle("GET /ui/api/tools", signedIn(d, d.tools))
-	d.routes.Handle("POST /ui/api/call", signedIn(d, d.call))
+	d.routes.Handle("GET /ui/api/tool", signedIn(d, d.tool))
+	d.routes.Handle("GET /ui/api/held", signedIn(d, d.heldTools))
+	d.routes.Handle("POST /ui/api/approve", signedIn(d, d.approve))
+	d.routes.HandleFunc("POST /ui/api/call", d.serveCall)
+	d.routes.Handle("POST /ui/api/answers/{id}", signedIn(d, d.answer))
+	d.routes.Handle("GET /ui/api/resource", signedIn(d, d.resource))
+	d.routes.Handle("GET /ui/api/calls", signedIn(d, d.calls))
+	d.routes.Handle("GET /ui/api/events", signedIn(d, d.events))
+	d.routes.Handle("GET /ui/api/tokens", signedIn(d, d.tokens))
 
 	d.routes.Handle("GET /ui/api/tasks", signedIn(d, d.tasks))
 	d.routes.Handle("GET /ui/api/tasks/{id}", signedIn(d, d.task))

@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	codeLifetime    = 5 * time.Minute
-	sessionLifetime = time.Hour
-	maxSecrets      = 64 // of each kind
+	codeLifetime     = 5 * time.Minute
+	sessionLifetime  = time.Hour
+	maxSecrets       = 64 // of each kind
+	maxArgumentBytes = 4 << 20
 )
 
 // SignIn returns the path of a URL that signs one browser tab in, once, within a few minutes.

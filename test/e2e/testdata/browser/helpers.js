@@ -15,6 +15,15 @@ export async function picture(page, name) {
   if (screenshots) await page.screenshot({ path: `${screenshots}/${name}.png` });
 }
 
+/** Checks that the page fits a phone, and takes a picture of all of it there and as it is. @type {(page: Page, name: string) => Promise<void>} */
+export async function pictures(page, name) {
+  for (const [suffix, screen] of Object.entries({ "-phone": phone, "": page.viewportSize() ?? phone })) {
+    await page.setViewportSize(screen);
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), screen.width, `${name} is wider than the screen`);
+    if (screenshots) await page.screenshot({ path: `${screenshots}/${name}${suffix}.png`, fullPage: true });
+  }
+}
+
 /** Goes to a view by its tab, with the keyboard. @type {(page: Page, view: string) => Promise<void>} */
 export async function open(page, view) {
   await page.getByRole("navigation").getByRole("link", { name: view }).press("Enter");

@@ -28,9 +28,32 @@ export async function signIn() {
  * @returns {Promise<T>}
  */
 export async function api(path, init = { signal: AbortSignal.timeout(15_000) }) {
-  const session = sessionStorage.getItem("session");
-  if (!session) throw new SignedOut("");
-  return (await send(path, session, init)).json();
+  return (await send(path, session(), init)).json();
+}
+
+/**
+ * Yields each line of JSON in a reply, as it arrives.
+ * @template T
+ * @param {string} path
+ * @param {RequestInit} init
+ * @returns {AsyncGenerator<T>}
+ */
+export async function* stream(path, init) {
+  const reader = (await send(path, session(), init)).body?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (let chunk = await reader?.read(); chunk?.value !== undefined; chunk = await reader?.read()) {
+    const lines = chunk.value.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop() ?? "";
+    for (const line of lines) yield JSON.parse(line);
+  }
+}
+
+/** @type {() => string} */
+function session() {
+  const secret = sessionStorage.getItem("session");
+  if (!secret) throw new SignedOut("");
+  return secret;
 }
 
 /** @type {(error: unknown) => Outcome} */

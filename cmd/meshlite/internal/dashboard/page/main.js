@@ -9,6 +9,7 @@ import { badge, find, update } from "./dom.js";
 import { showOverview } from "./overview.js";
 import { viewName } from "./route.js";
 import { showTasks } from "./tasks.js";
+import { showTokens } from "./tokens.js";
 import { showTools } from "./tools.js";
 
 /** @type {Record<string, (state: State) => void | Promise<void>>} */
@@ -16,6 +17,7 @@ const views = {
   overview: showOverview,
   tools: (state) => showTools(state.status.sources),
   calls: showCalls,
+  tokens: showTokens,
 
   tasks: showTasks,
 };

@@ -2,7 +2,7 @@
 
 interface Source {
   name: string; node?: string; kind: string; state: string; error?: string; stderr?: string;
-  notes?: string[]; restarts: number; inFlight: number; tools: number; pool?: boolean;
+  notes?: string[]; restarts: number; inFlight: number; tools: number; pool?: boolean; held?: string[];
 }
 
 interface Peer { name: string; state: string; route?: string[]; private?: boolean; rtt?: number; tools: number; lastError?: string }
@@ -10,12 +10,6 @@ interface Peer { name: string; state: string; route?: string[]; private?: boolea
 interface Metrics {
   latencyBounds: number[];
   sources: { calls: Record<string, number>; latency: number[]; time: number }[] | null;
-}
-
-interface CallRecord {
-  sequence: number; time: string; duration: number; caller: string; address: string; status: string;
-  requestBytes: number; resultBytes: number; attempts: number; outcome?: string; error?: string;
-  onBehalfOf?: string; rpcCode?: number;
 }
 
 interface State {
@@ -27,8 +21,4 @@ interface State {
 /** A JSON Schema as a tool gave it, so any member may be anything. */
 type Schema = Record<string, unknown>;
 
-interface Tool { address: string; description?: string; inputSchema: Schema }
-
 interface Task { id: string; address: string; caller: string; status: string; created: string }
-
-interface Outcome { failed: boolean; text: string; json: string }

@@ -1,0 +1,95 @@
+// Checks of the journal's views: calls, events and tokens.
+
+import assert from "node:assert/strict";
+import { open, pictures } from "./helpers.js";
+
+/** @typedef {import("./helpers.js").Page} Page */
+
+/** Waits until a table has just so many rows, and gives their texts. @type {(page: Page, table: string, count: number) => Promise<string[]>} */
+async function rows(page, table, count) {
+  await page.locator(`${table} tbody > tr:nth-child(${count}):last-child`).waitFor();
+  return (await page.locator(`${table} tbody > tr`).allInnerTexts()).map((text) => text.replace(/\s+/g, " ").trim());
+}
+
+/** @type {(page: Page, name: string) => Promise<void>} */
+const follow = (page, name) => page.getByRole("main").getByRole("link", { name, exact: true }).first().press("Enter");
+
+/** The journal has 116 calls, of which the first two failed. @type {(page: Page) => Promise<void>} */
+export async function pages(page) {
+  /** @type {(sequence: number) => Promise<void>} */
+  const startsAt = (sequence) => page.locator(`#calls tbody > tr:first-child[data-key="${sequence}"]`).waitFor();
+  await open(page, "Calls");
+  await startsAt(116);
+  await pictures(page, "calls");
+  await follow(page, "Older");
+  await startsAt(66);
+  await follow(page, "Older");
+  await startsAt(16);
+  await page.reload();
+  const oldest = await rows(page, "#calls", 16);
+  assert.match(oldest[14], /shop\/audit rpc error .* the books are closed \(error 4711\)/);
+  assert.match(oldest[15], /shop\/refund tool error .* the <b>till<\/b> is empty/);
+  assert.equal(await page.locator("#call-pager a[href]", { hasText: "Older" }).count(), 0);
+  await follow(page, "Newer");
+  await startsAt(66);
+}
+
+/** @type {(page: Page, afterTheFailures: string) => Promise<void>} */
+export async function filters(page, afterTheFailures) {
+  const form = page.getByRole("form", { name: "Filters" });
+  await form.getByLabel("Status").selectOption("failed");
+  await rows(page, "#calls", 2);
+  await pictures(page, "calls-failed");
+  await form.getByLabel("Address").fill("refund");
+  await rows(page, "#calls", 1);
+  await page.reload();
+  assert.match((await rows(page, "#calls", 1))[0], /shop\/refund/);
+  assert.equal(await form.getByLabel("Address").inputValue(), "refund");
+  assert.equal(await form.getByLabel("Status").inputValue(), "failed");
+
+  await follow(page, "Clear");
+  await rows(page, "#calls", 50);
+  const time = afterTheFailures.replace(/:00$/, ""); // as the control writes it
+  await form.getByLabel("Until").fill(time);
+  await rows(page, "#calls", 2);
+  await page.reload();
+  await rows(page, "#calls", 2);
+  assert.equal(await form.getByLabel("Until").inputValue(), time);
+  await form.getByLabel("From").fill(time);
+  await page.locator("#calls tbody:empty").waitFor({ state: "attached" });
+
+  await follow(page, "Clear");
+  await rows(page, "#calls", 50);
+  await form.getByLabel("Caller").fill("program");
+  assert.match((await rows(page, "#calls", 1))[0], /fast\/chat ok program .* 1,200 \+ 34 tokens/);
+
+  await page.evaluate(() => (location.hash = "calls?since=yesterday"));
+  await page.getByText('"yesterday" is not a date and time').waitFor();
+}
+
+/** @type {(page: Page) => Promise<void>} */
+export async function events(page) {
+  await follow(page, "Clear");
+  await rows(page, "#calls", 50);
+  await follow(page, "Audit events");
+  await page.getByRole("form", { name: "Filters" }).getByLabel("Event").fill("token.*");
+  await page.waitForURL(/kind=/);
+  await page.reload();
+  assert.match((await rows(page, "#events", 1))[0], /token\.created alice program/);
+  await pictures(page, "events");
+}
+
+/** @type {(page: Page) => Promise<void>} */
+export async function tokens(page) {
+  await open(page, "Tokens");
+  assert.deepEqual(await rows(page, "#tokens-by-model", 2), ["fast/chat 3 3,600 102 3,702 75%", "smart/chat 1 1,200 34 1,234 25%"]);
+  assert.deepEqual(await rows(page, "#tokens-by-caller", 3), [
+    "local fast/chat 2 2,400 68 2,468 50%",
+    "local smart/chat 1 1,200 34 1,234 25%",
+    "program fast/chat 1 1,200 34 1,234 25%",
+  ]);
+  assert.ok(await page.locator("#token-note").isHidden());
+  await pictures(page, "tokens");
+  await follow(page, "local");
+  await rows(page, "#calls", 2);
+}
