@@ -28,6 +28,8 @@ type Dashboard struct {
 	sessions secretSet
 	// answers has a chan json.RawMessage for each open question of a call, by the question's id.
 	answers sync.Map
+
+	taskListing taskListing
 }
 
 // New returns the dashboard of a node.
@@ -57,6 +59,8 @@ func New(node *runtime.Node) *Dashboard {
 	d.routes.Handle("GET /ui/api/tasks", signedIn(d, d.tasks))
 	d.routes.Handle("GET /ui/api/tasks/{id}", signedIn(d, d.task))
 	d.routes.Handle("POST /ui/api/tasks/{id}/cancel", signedIn(d, d.cancelTask))
+	d.routes.Handle("POST /ui/api/tasks/{id}/answer", signedIn(d, d.answerTask))
+	d.routes.Handle("POST /ui/api/tasks/{id}/signal", signedIn(d, d.signalTask))
 	return d
 }
 

@@ -30,7 +30,7 @@ func TestTheAPINeedsASessionFromAnUnusedCode(t *testing.T) {
 	defer node.Close()
 	d := New(node)
 	code := newCode(d)
-	for _, route := range []string{"GET /ui/api/state", "GET /ui/api/tools", "POST /ui/api/call", "GET /ui/api/tasks", "GET /ui/api/tasks/1", "POST /ui/api/tasks/1/cancel"} {
+	for _, route := range []string{"GET /ui/api/state", "GET /ui/api/tools", "POST /ui/api/call", "GET /ui/api/tasks", "GET /ui/api/tasks/1", "POST /ui/api/tasks/1/cancel", "POST /ui/api/tasks/1/answer", "POST /ui/api/tasks/1/signal"} {
 		for _, secret := range []string{"", code} {
 			if got := request(d, route, secret).Code; got != http.StatusUnauthorized {
 				t.Errorf("%s gave %d with no session", route, got)

@@ -1,5 +1,7 @@
 // Builds the page's elements. Strings only ever become text nodes or attribute values.
 
+import { clock } from "./format.js";
+
 /** @typedef {Node | string} Child */
 
 /**
@@ -40,7 +42,7 @@ export function button(label, action) {
 const tones = new Map(Object.entries({
   good: ["ready", "idle", "linked", "ok", "completed", "live"],
   first: ["relayed", "working"],
-  wait: ["starting", "stopping", "waiting", "input_required", "draining"],
+  wait: ["starting", "stopping", "waiting", "input_required", "draining", "stale", "held"],
   idle: ["disabled", "stopped", "cancelled"],
 }).flatMap(([tone, states]) => states.map((state) => [state, tone])));
 
@@ -53,11 +55,8 @@ export const badge = (state) => html("span", { class: `badge ${tone(state)}` }, 
 /** @type {(text: string) => HTMLElement} */
 export const address = (text) => html("span", { class: "address" }, text);
 
-/** @type {(outcome: Outcome) => HTMLElement} */
-export function showOutcome({ failed, text, json }) {
-  const whole = json && html("details", text ? {} : { open: "" }, html("summary", {}, "JSON"), html("pre", {}, json));
-  return html("div", { class: "outcome" }, badge(failed ? "failed" : "ok"), text && html("pre", {}, text), whole);
-}
+/** Shows a time, if there is one. @type {(time: string | undefined) => Child} */
+export const moment = (time) => (time ? html("time", { datetime: time, title: new Date(time).toString() }, clock(time)) : "");
 
 /**
  * Makes an element hold children, by changing as little as it can of what is there. So focus, a
@@ -99,11 +98,17 @@ function updateElement(old, next) {
   update(old, ...next.childNodes);
 }
 
+/** Shows one of the page's alerts, or hides it if there is no text. @type {(selector: string, text: string) => void} */
+export function showBanner(selector, text) {
+  find(selector).hidden = !text;
+  update(find(selector), text);
+}
+
 /** @typedef {{key: string, cells: Child[]}} Row */
 
 /**
  * Makes a table show rows. Each cell takes its heading's class, and on a narrow screen its
- * heading's text as a label, unless the class is "lead" or "wide".
+ * heading's text as a label, unless the class is "lead", "state", "wide" or "buttons".
  * @type {(selector: string, rows: Row[]) => void}
  */
 export function showRows(selector, rows) {

@@ -5,9 +5,12 @@
 
 import { api, failure, signIn, SignedOut } from "./api.js";
 import { showCalls } from "./calls.js";
-import { badge, find, update } from "./dom.js";
+import { badge, find, showBanner, update } from "./dom.js";
+import { clock } from "./format.js";
 import { showOverview } from "./overview.js";
+import { sampleMetrics } from "./plots.js";
 import { viewName } from "./route.js";
+import { showSchedules } from "./schedules.js";
 import { showTasks } from "./tasks.js";
 import { showTokens } from "./tokens.js";
 import { showTools } from "./tools.js";
@@ -20,7 +23,14 @@ const views = {
   tokens: showTokens,
 
   tasks: showTasks,
+  schedules: showSchedules,
 };
+
+// After this many milliseconds with no answer, the page says that it is stale.
+const patience = 3000;
+
+/** @type {ReturnType<typeof setTimeout> | undefined} */
+let staleTimer;
 
 /** @type {() => string} */
 const currentView = () => (Object.hasOwn(views, viewName()) ? viewName() : "overview");
@@ -35,15 +45,32 @@ function showView(shown) {
   }
 }
 
-/** @type {(selector: string, text: string) => void} */
-function showBanner(selector, text) {
-  find(selector).hidden = !text;
-  update(find(selector), text);
-}
-
 /** @type {(state: string) => void} */
 function showConnection(state) {
   update(find("#connection"), state && badge(state));
+}
+
+/** Says that the page is up to date, until that stops being so. @type {(state: string) => void} */
+function showFresh(state) {
+  const answered = Date.now();
+  showConnection(state);
+  showBanner("#stale", "");
+  clearTimeout(staleTimer);
+  staleTimer = setTimeout(() => {
+    if (find("#connection").textContent === state) showConnection("stale");
+    showBanner("#stale", `The node has not answered since ${clock(answered)}. What is shown is out of date.`);
+  }, patience);
+}
+
+/** @type {(reason: string) => void} */
+function showSignedOut(reason) {
+  sessionStorage.removeItem("session");
+  if (reason) find("#signed-out-reason").textContent = reason;
+  clearTimeout(staleTimer);
+  showView(null);
+  showConnection("");
+  showBanner("#stale", "");
+  showBanner("#view-error", "");
 }
 
 /** Shows why a view could not be read, until it can. @type {(view: string, state: State) => Promise<void>} */
@@ -64,16 +91,14 @@ async function refresh() {
     /** @type {State} */
     const state = await api("state");
     showView(currentView());
-    showConnection(state.status.draining ? "draining" : "live");
+    showFresh(state.status.draining ? "draining" : "live");
+    sampleMetrics(state);
     update(find("#node-name"), state.status.name);
     document.title = `${state.status.name} · meshlite`;
     await refreshView(currentView(), state);
   } catch (error) {
-    if (!(error instanceof SignedOut)) return showConnection("not reachable");
-    sessionStorage.removeItem("session");
-    if (error.message) find("#signed-out-reason").textContent = error.message;
-    showView(null);
-    showConnection("");
+    if (error instanceof SignedOut) showSignedOut(error.message);
+    else showConnection("not reachable");
   }
 }
 
@@ -82,7 +107,11 @@ let refreshing = Promise.resolve();
 /** Refreshes run in turn, so that an old answer never replaces a newer one. @type {() => Promise<void>} */
 const refreshInTurn = () => (refreshing = refreshing.then(refresh));
 
-addEventListener("hashchange", refreshInTurn);
+addEventListener("hashchange", () => {
+  showBanner("#action-error", "");
+  if (!find("nav").hidden) showView(currentView()); // The node may be slow to answer.
+  refreshInTurn();
+});
 addEventListener("refresh", refreshInTurn);
 addEventListener("keydown", (event) => {
   const typing = event.target instanceof Element && event.target.matches("input, textarea, select");

@@ -1,7 +1,7 @@
 // Draws the mesh as this node sees it: itself on the left, and a column for each hop.
 
-import { find, svg, tone } from "./dom.js";
-import { counted } from "./format.js";
+import { find, svg, tone, update } from "./dom.js";
+import { clock, counted } from "./format.js";
 
 /** @typedef {{peer: Peer, children: Branch[], depth: number, row: number}} Branch */
 
@@ -16,7 +16,11 @@ export function drawMesh(self, peers) {
   const branches = [self, ...peers].map((peer) => ({ peer, children: [], depth: 0, row: 0 }));
   const [root] = branches;
   const byName = new Map(branches.map((branch) => [branch.peer.name, branch]));
-  for (const branch of branches.slice(1)) (byName.get(branch.peer.route?.at(-2) ?? "") ?? root).children.push(branch);
+  for (const branch of branches.slice(1)) {
+    const parent = byName.get(hopBefore(branch.peer));
+    // What is remembered of nodes that are down may form a loop.
+    (parent && !holds(branch, parent) ? parent : root).children.push(branch);
+  }
 
   const rows = place(root, 0, 0);
   const columns = Math.max(...branches.map((branch) => branch.depth)) + 1;
@@ -25,17 +29,32 @@ export function drawMesh(self, peers) {
   const at = ({ depth, row }) => ({ x: (depth + 0.5) * width / columns, y: (row + 0.5) * height / rows - (labelled ? 12 : 0) });
 
   const lines = branches.flatMap((from) => from.children.map((to) =>
-    svg("line", { class: tone(to.peer.state), x1: at(from).x, y1: at(from).y, x2: at(to).x, y2: at(to).y })));
+    svg("line", { class: lineClass(to.peer), "data-key": `${from.peer.name}>${to.peer.name}`, x1: at(from).x, y1: at(from).y, x2: at(to).x, y2: at(to).y })));
   const nodes = branches.map((branch) => {
     const { x, y } = at(branch);
-    const { name, state, tools } = branch.peer;
+    const { name, state } = branch.peer;
     const radius = branch === root ? 16 : Math.max(2, Math.min(11, height / rows / 5));
     const labels = labelled || branch === root
-      ? [svg("text", { class: "name", x, y: y + radius + 15 }, name), svg("text", { x, y: y + radius + 28 }, counted(tools, "tool"))]
+      ? [svg("text", { class: "name", x, y: y + radius + 15 }, name), svg("text", { x, y: y + radius + 28 }, caption(branch.peer))]
       : [];
-    return svg("g", { class: branch === root ? "first" : tone(state) }, svg("title", {}, name), svg("circle", { cx: x, cy: y, r: radius }), ...labels);
+    return svg("g", { class: branch === root ? "first" : tone(state) }, svg("title", {}, `${name}: ${caption(branch.peer)}`), svg("circle", { cx: x, cy: y, r: radius }), ...labels);
   });
-  canvas.replaceChildren(...lines, ...nodes);
+  update(canvas, ...lines, ...nodes);
+}
+
+/** A private link runs through its relay, and a node that has gone stays behind its own. @type {(peer: Peer) => string} */
+const hopBefore = (peer) => peer.via ?? peer.route?.at(-2) ?? "";
+
+/** @type {(branch: Branch, other: Branch) => boolean} */
+const holds = (branch, other) => branch === other || branch.children.some((child) => holds(child, other));
+
+/** @type {(peer: Peer) => string} */
+const lineClass = (peer) => (peer.private ? `${tone(peer.state)} private` : tone(peer.state));
+
+/** @type {(peer: Peer) => string} */
+function caption(peer) {
+  if (tone(peer.state) === "bad" || peer.state === "waiting") return peer.since ? `${peer.state} since ${clock(peer.since)}` : peer.state;
+  return counted(peer.tools, "tool") + (peer.private ? ", private" : "");
 }
 
 /**
