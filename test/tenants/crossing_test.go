@@ -23,10 +23,25 @@ type crossing struct {
 	owner, other customer
 }
 
-func newCrossing(t *testing.T, owner, other string) crossing {
+// newCrossingHost returns a node for crossings, one after another. Loading a module takes longer than
+// most of them, so a third tenant keeps both modules in the store and in memory.
+func newCrossingHost(t *testing.T) *runtime.Node {
 	node := nodetest.NewWithPlugins(t, runtime.Config{Name: "host"})
 	testkit.Must(t, node.AddPlugin(t.Context(), "agent", agent(t)))
 	nodetest.AddHandler(t, node, "vault/open", nodetest.Says("opened"))
+	bystander := newCustomer(t, node, "bystander")
+	bystander.install("agent", agent(t))
+	bystander.install("probe", probe(t, "red"))
+	bystander.text("probe/run", steps("tools"))
+	return node
+}
+
+func newCrossing(t *testing.T, node *runtime.Node, owner, other string) crossing {
+	for _, name := range []string{owner, other} {
+		if earlier, err := node.OpenTenant(t.Context(), name); err == nil {
+			testkit.Must(t, earlier.Erase(t.Context()))
+		}
+	}
 	var count atomic.Int64
 	nodetest.AddHandler(t, node, "common/count", counter(&count))
 	c := crossing{node, newCustomer(t, node, owner, "vault/*", "common/*"), newCustomer(t, node, other, "common/*")}
@@ -42,6 +57,7 @@ func TestNothingCrossesBetweenTenants(t *testing.T) {
 		name  string
 		cross func(*testing.T, crossing)
 	}{
+		{"the journal", crossByJournal}, // It is first, since it reads all of the host's.
 		{"calls", crossByCalls},
 		{"lists", crossByLists},
 		{"search", crossBySearch},
@@ -51,24 +67,22 @@ func TestNothingCrossesBetweenTenants(t *testing.T) {
 		{"request states", crossByRequestStates},
 		{"state", crossByState},
 		{"resources and prompts", crossByResources},
-		{"cut results", crossByCutResults},
 		{"approvals", crossByApprovals},
 		{"schedules", crossBySchedules},
 		{"tokens and sessions", crossByHTTP},
-		{"the journal", crossByJournal},
-		{"notices", crossByNotices},
 		{"erasure", crossByErasure},
+		// These leave the host with more than it had.
+		{"notices", crossByNotices},
+		{"cut results", crossByCutResults},
 	}
+	node := newCrossingHost(t)
 	for _, way := range ways {
 		// A scan by the shorter name is the one that could find the other's keys.
-		t.Run(way.name, func(t *testing.T) {
-			t.Parallel()
-			way.cross(t, newCrossing(t, "acme2", "acme"))
-		})
+		t.Run(way.name, func(t *testing.T) { way.cross(t, newCrossing(t, node, "acme2", "acme")) })
 	}
 	t.Run("from the longer name", func(t *testing.T) {
-		t.Parallel()
-		c := newCrossing(t, "acme", "acme2")
+		skipIfShort(t)
+		c := newCrossing(t, newCrossingHost(t), "acme", "acme2")
 		for _, cross := range []func(*testing.T, crossing){crossByTasks, crossBySignals, crossByCalls, crossByState, crossByHTTP} {
 			cross(t, c)
 		}
@@ -245,7 +259,7 @@ func crossByCutResults(t *testing.T, c crossing) {
 	// All three clients are "token:ci".
 	owners := nodetest.DialHTTP(t, c.owner.serve(), nodetest.Modern, "", c.owner.bearer("ci", "**")...)
 	others := nodetest.DialHTTP(t, c.other.serve(), nodetest.Modern, "", c.other.bearer("ci", "**")...)
-	hosts := nodetest.DialHTTP(t, nodetest.Serve(t, c.node), nodetest.Modern, "", nodetest.BearerToken(t, c.node, "ci", "**")...)
+	hosts := nodetest.DialHTTP(t, serve(t, c.node.Handler()), nodetest.Modern, "", nodetest.BearerToken(t, c.node, "ci", "**")...)
 
 	for _, name := range []string{"talker__run", "shared__run"} {
 		cut := owners.Request("tools/call", fmt.Sprintf(`{"name":%q,"arguments":%s}`, name, steps("say|confidential |1000")))
@@ -293,7 +307,7 @@ func crossBySchedules(t *testing.T, c crossing) {
 }
 
 func crossByHTTP(t *testing.T, c crossing) {
-	urls := []string{c.owner.serve(), c.other.serve(), nodetest.Serve(t, c.node)}
+	urls := []string{c.owner.serve(), c.other.serve(), serve(t, c.node.Handler())}
 	initialize := nodetest.NewClient(t, nodetest.Legacy, "").FormatInitialize()
 	wantEqual(t, "a tenant with no tokens", nodetest.Post(t, urls[0], initialize).StatusCode, http.StatusUnauthorized)
 	tokens := [][]string{c.owner.bearer("ci", "**"), c.other.bearer("ci", "**")}
@@ -315,6 +329,7 @@ func crossByHTTP(t *testing.T, c crossing) {
 	testkit.Must(t, c.other.RevokeToken(t.Context(), "ci"))
 	wantEqual(t, "a revoked token", nodetest.Post(t, urls[1], initialize, tokens[1]...).StatusCode, http.StatusUnauthorized)
 	wantEqual(t, "its namesake", nodetest.Post(t, urls[0], initialize, tokens[0]...).StatusCode, http.StatusOK)
+	testkit.Must(t, c.node.RevokeToken(t.Context(), "ci"))
 }
 
 func crossByJournal(t *testing.T, c crossing) {
@@ -335,7 +350,7 @@ func crossByJournal(t *testing.T, c crossing) {
 	testkit.WantContains(t, fmt.Sprint(must(c.owner.Events(ctx, events))), "source.installed private")
 	testkit.WantOmits(t, fmt.Sprint(must(c.other.Events(ctx, events))), "private")
 	metrics := fmt.Sprint(c.node.Metrics().Sources)
-	testkit.WantContains(t, metrics, "tenant:* map[ok:2]")
+	testkit.WantContains(t, metrics, "tenant:* map[ok:3]") // One is the bystander's.
 	testkit.WantOmits(t, metrics, "private")
 	// The host has only the calls that reached it.
 	hosts := must(c.node.Calls(ctx, runtime.CallFilter{Address: "*/*"}))
@@ -382,7 +397,7 @@ func crossByErasure(t *testing.T, c crossing) {
 	testkit.Must(t, c.owner.SignalTask(t.Context(), id, "go", true))
 	wantEqual(t, "the owner's run", c.owner.reply(id), "1\ntrue\n2")
 	tenants := must(c.node.Tenants(t.Context()))
-	if len(tenants) != 1 || tenants[0].Name() != c.owner.Name() {
+	if len(tenants) != 2 || tenants[0].Name() != c.owner.Name() {
 		t.Fatalf("the tenants are %v", tenants)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
@@ -23,6 +24,13 @@ import (
 func TestMain(m *testing.M) { nodetest.Main(m) }
 
 const shortestInterval = 100 * time.Millisecond
+
+// skipIfShort leaves out a test that mostly loads modules, and has nothing new for the race detector.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes long")
+	}
+}
 
 func moduleOf(t testing.TB, dir string) []byte {
 	t.Helper()
@@ -161,9 +169,12 @@ func (c customer) reply(id string) string {
 }
 
 // serve returns the URL of the tenant's endpoint.
-func (c customer) serve() string {
-	server := httptest.NewServer(c.Handler())
-	c.t.Cleanup(func() {
+func (c customer) serve() string { return serve(c.t, c.Handler()) }
+
+// serve returns the URL of an endpoint. Unlike nodetest.Serve, it leaves the node open at the end.
+func serve(t *testing.T, endpoint http.Handler) string {
+	server := httptest.NewServer(endpoint)
+	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
 	})

@@ -23,6 +23,7 @@ const exitsAtOnce = wasmHeader + "\x01\x04\x01\x60\x00\x00" + "\x03\x02\x01\x00"
 	"\x07\x13\x02\x06memory\x02\x00\x06_start\x00\x00" + "\x0a\x04\x01\x02\x00\x0b"
 
 func TestATenantIsBackAfterARestart(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	cfg := runtime.Config{}
 	nodetest.SharePluginCache(t)(&cfg)

@@ -61,6 +61,7 @@ func wantWorkToGoOn(t *testing.T, node *runtime.Node, id string, stopFirst func(
 const victimVariable = "MESHLITE_TEST_VICTIM"
 
 func TestTenantsAreBackAfterAKill(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	cfg := runtime.Config{DataDir: os.Getenv(victimVariable)}
 	isVictim := cfg.DataDir != ""
@@ -200,6 +201,7 @@ func TestAChangeOnOneReplicaReachesTheOthers(t *testing.T) {
 }
 
 func TestAPluginIsFetchedFromTheStoreWhenTheCacheLacksIt(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	cfg := runtime.Config{}
 	nodetest.SharePluginCache(t)(&cfg)

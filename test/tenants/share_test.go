@@ -221,6 +221,7 @@ func TestAReloadReachesTheEndpointsOfTenants(t *testing.T) {
 }
 
 func TestSecretsOfTenantsAreEncrypted(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	cfg := runtime.Config{}
 	cfg.Store.EncryptionKey = strings.Repeat("0123456789abcdef", 4)
