@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
+	"time"
 
 	"github.com/meshlite/meshlite/tool"
 )
@@ -54,7 +55,12 @@ func (c *compiledCode) compileInSlot(slots chan struct{}, mayCompile bool) error
 		return nil
 	}
 	host.evictCode()
-	return c.compile(mayCompile)
+	began := time.Now()
+	err := c.compile(mayCompile)
+	if group := c.module.group; group != nil && mayCompile {
+		group.compileTime.Add(int64(time.Since(began)))
+	}
+	return err
 }
 
 // fetchMachineCode loads a metered module's code from the disk cache, or compiles it and puts it

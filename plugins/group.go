@@ -17,6 +17,9 @@ type GroupLimits struct {
 
 	// Memory bounds what those instances hold.
 	Memory tool.Size
+
+	// PublicOnly keeps them from loopback, private and link-local addresses, whatever their [Allow.Hosts].
+	PublicOnly bool
 }
 
 // GroupUsage says what the plugins of a [Group] hold at one moment.
@@ -27,8 +30,8 @@ type GroupUsage struct {
 	// Memory is what those instances hold.
 	Memory tool.Size
 
-	// ProcessorTime is how long the guests have computed since the group was made.
-	ProcessorTime time.Duration
+	// CompileTime is how long their modules have taken to compile, since the group was made.
+	CompileTime time.Duration
 }
 
 // A Group is the plugins of one owner, such as a tenant, which join it by [Spec.Group]. However many
@@ -36,27 +39,30 @@ type GroupUsage struct {
 // error that they get names a plugin outside it. It needs no closing, and is safe for concurrent use.
 type Group struct {
 	host    *Host
+	name    string
 	compute func(used time.Duration) error
 
 	memoryLimit atomic.Int64
 	permits     instancePermits
 	instances   atomic.Int64
-	computed    atomic.Int64 // a time.Duration
+	publicOnly  atomic.Bool
+	compileTime atomic.Int64 // a time.Duration
 	processors  turns.Team
 	cacheMemory *quota.Budget
 	// compileQueue has a value for each of its modules that has or awaits one of the host's compile slots.
 	compileQueue chan struct{}
 }
 
-// NewGroup returns an empty group with no limits.
+// NewGroup returns an empty group with no limits. The name labels its plugins' lines in the log.
 //
 // If compute is not nil, it bounds the group's processor time. It is called with zero before a guest
 // is entered, and then with the time that the guest has used, every few milliseconds and at its end.
 // An error stops the guest, and has a run tried again later. Guests call it at once: it must not block.
-func (h *Host) NewGroup(compute func(used time.Duration) error) *Group {
+func (h *Host) NewGroup(name string, compute func(used time.Duration) error) *Group {
 	h.instanceMemory.hideNames()
 	return &Group{
 		host:         h,
+		name:         name,
 		compute:      compute,
 		cacheMemory:  quota.NewBudget(h.limits.PluginTotalMemory / 32),
 		compileQueue: make(chan struct{}, cap(h.compileSlots)),
@@ -66,6 +72,11 @@ func (h *Host) NewGroup(compute func(used time.Duration) error) *Group {
 // SetLimits replaces the group's limits. It closes the idle instances if the group is over them,
 // and lets the running ones finish.
 func (g *Group) SetLimits(limits GroupLimits) {
+	if wasPublicOnly := g.publicOnly.Swap(limits.PublicOnly); limits.PublicOnly && !wasPublicOnly {
+		for _, pool := range g.poolsByLastUse() {
+			pool.plugin.httpClient.CloseIdle() // An address is checked only when it is dialled.
+		}
+	}
 	g.memoryLimit.Store(int64(limits.Memory))
 	g.permits.setLimit(limits.Instances)
 	usage := g.Usage()
@@ -81,11 +92,13 @@ func (g *Group) SetLimits(limits GroupLimits) {
 // Usage returns what the group's plugins hold and have used.
 func (g *Group) Usage() GroupUsage {
 	return GroupUsage{
-		Instances:     int(g.instances.Load()),
-		Memory:        g.host.instanceMemory.heldBy(memoryHolder{group: g}),
-		ProcessorTime: time.Duration(g.computed.Load()),
+		Instances:   int(g.instances.Load()),
+		Memory:      g.host.instanceMemory.heldBy(memoryHolder{group: g}),
+		CompileTime: time.Duration(g.compileTime.Load()),
 	}
 }
+
+func (g *Group) isPublicOnly() bool { return g.publicOnly.Load() }
 
 func (g *Group) poolsByLastUse() []*instancePool {
 	return g.host.selectPoolsByLastUse(func(pool *instancePool) bool { return pool.plugin.spec.Group == g })
@@ -126,7 +139,6 @@ func (g *Group) isOverfull() bool {
 // means that the guest may not go on.
 func (inst *instance) chargeComputing(used time.Duration, outcome tool.Outcome) error {
 	group := inst.plugin.spec.Group
-	group.computed.Add(int64(used))
 	if group.compute == nil {
 		return nil
 	}
@@ -146,7 +158,6 @@ func (inst *instance) chargeComputing(used time.Duration, outcome tool.Outcome) 
 func (inst *instance) chargeLastSlice() {
 	group := inst.plugin.spec.Group
 	used := inst.turn.TakeComputed()
-	group.computed.Add(int64(used))
 	if group.compute != nil {
 		_ = group.compute(used)
 	}

@@ -70,7 +70,7 @@ func (h *holdingTool) call(plugin *testPlugin) error {
 func TestAGroupsPluginsShareItsInstances(t *testing.T) {
 	t.Parallel()
 	host := newHost(t, plugins.Options{})
-	group := host.NewGroup(nil)
+	group := host.NewGroup("acme", nil)
 	group.SetLimits(plugins.GroupLimits{Instances: 2})
 	held := newHoldingTool(t)
 	var members []*testPlugin
@@ -103,7 +103,7 @@ func TestAGroupsPluginsShareItsInstances(t *testing.T) {
 func TestAGroupsCallsLeaveAnInstanceForTheirNestedCalls(t *testing.T) {
 	t.Parallel()
 	host := newHost(t, plugins.Options{})
-	group := host.NewGroup(nil)
+	group := host.NewGroup("acme", nil)
 	group.SetLimits(plugins.GroupLimits{Instances: 3})
 	inner := start(t, host, plugins.Spec{Module: replying(0, "inner").bytes(), Group: group})
 	callInner := toolFunc(func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
@@ -142,7 +142,7 @@ func TestAGroupHasOneShareOfMemoryAndIsToldNoNames(t *testing.T) {
 		return running - 1, refusal
 	}
 
-	bounded := host.NewGroup(nil)
+	bounded := host.NewGroup("acme", nil)
 	bounded.SetLimits(plugins.GroupLimits{Memory: 4 * tool.MiB})
 	running, err := fill(bounded)
 	wantCode(t, err, tool.Overloaded, "quota of memory is 4 MiB")
@@ -150,7 +150,7 @@ func TestAGroupHasOneShareOfMemoryAndIsToldNoNames(t *testing.T) {
 		t.Errorf("%d calls run, and hold %+v", running, bounded.Usage())
 	}
 
-	running, err = fill(host.NewGroup(nil))
+	running, err = fill(host.NewGroup("acme", nil))
 	wantCode(t, err, tool.Overloaded, "limits.pluginTotalMemory")
 	if running != 9 {
 		t.Errorf("a group holds %d of the 12 MiB left, want 9", running)
@@ -167,7 +167,7 @@ func TestAGroupIsStoppedWhenItsProcessorTimeIsSpent(t *testing.T) {
 	var spent atomic.Int64
 	var enforced atomic.Bool
 	host := newHost(t, plugins.Options{})
-	group := host.NewGroup(func(used time.Duration) error {
+	group := host.NewGroup("acme", func(used time.Duration) error {
 		if time.Duration(spent.Add(int64(used))) < allowed || !enforced.Load() {
 			return nil
 		}
@@ -192,7 +192,7 @@ func TestAGroupIsStoppedWhenItsProcessorTimeIsSpent(t *testing.T) {
 			t.Errorf("the refusal says to wait for %s", failure.RetryAfter)
 		}
 	}
-	if used := group.Usage().ProcessorTime; used < allowed {
+	if used := time.Duration(spent.Load()); used < allowed {
 		t.Errorf("the group has used %s", used)
 	}
 	enforced.Store(false)
@@ -207,7 +207,7 @@ func TestProcessorsAreSharedByGroupAndNotByPlugin(t *testing.T) {
 		tool:    slices.Concat(beginLoop, countDown(200_000), i32Const(0), i32Const(0), callImport, drop, repeatLoop),
 	}
 	const crowdSize = 32
-	crowdGroup := host.NewGroup(nil)
+	crowdGroup := host.NewGroup("acme", nil)
 	var members []*testPlugin
 	for range crowdSize {
 		members = append(members, start(t, host, plugins.Spec{Module: worker.bytes(), Group: crowdGroup}))
@@ -226,7 +226,7 @@ func TestProcessorsAreSharedByGroupAndNotByPlugin(t *testing.T) {
 		return sum
 	}
 
-	lone := start(t, host, plugins.Spec{Module: worker.bytes(), Group: host.NewGroup(nil)}).callUntilTheEnd(1)[0]
+	lone := start(t, host, plugins.Spec{Module: worker.bytes(), Group: host.NewGroup("acme", nil)}).callUntilTheEnd(1)[0]
 	before := crowdReports()
 	testkit.Eventually(t, "the lone plugin to do its work", func() bool { return lone.reports.Load() >= 300 })
 	if ofCrowd, ofLone := crowdReports()-before, lone.reports.Load(); ofCrowd > ofLone*crowdSize/4 {
@@ -237,7 +237,7 @@ func TestProcessorsAreSharedByGroupAndNotByPlugin(t *testing.T) {
 func TestAGroupsUploadsWaitInAQueueOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	host := newHost(t, plugins.Options{})
-	crowded := host.NewGroup(nil)
+	crowded := host.NewGroup("acme", nil)
 	unblock := crowded.BlockCompiling()
 	const uploads = 8
 	started := make(chan error, uploads)
@@ -248,7 +248,7 @@ func TestAGroupsUploadsWaitInAQueueOfTheirOwn(t *testing.T) {
 		}()
 	}
 	testkit.Eventually(t, "the uploads to arrive", func() bool { return host.Stats().Compiled == uploads })
-	start(t, host, plugins.Spec{Module: replying(0, "neighbour").bytes(), Group: host.NewGroup(nil)}).want("neighbour")
+	start(t, host, plugins.Spec{Module: replying(0, "neighbour").bytes(), Group: host.NewGroup("acme", nil)}).want("neighbour")
 	if len(started) > 0 {
 		t.Error("a module was compiled while its group's queue was full")
 	}

@@ -68,15 +68,18 @@ func (h *Host) NewPlugin(name string, spec Spec) (*Plugin, error) {
 		spec.Allow.Tools = append(slices.Clip(spec.Allow.Tools), modelTool(spec.Model))
 	}
 	log := h.options.Log.With("source", name)
-	if spec.Tenant != "" {
-		log = log.With("tenant", spec.Tenant)
+	var publicOnly func() bool
+	if group := spec.Group; group != nil {
+		log = log.With("tenant", group.name)
+		publicOnly = group.isPublicOnly
 	}
 	redactor := spec.redactor()
 	httpClient, err := egress.New(egress.Options{
-		Hosts:    spec.Allow.Hosts,
-		Bindings: spec.boundSecrets(),
-		Redact:   redactor.Redact,
-		MaxBody:  min(maxHTTPBody, h.limits.Message),
+		Hosts:      spec.Allow.Hosts,
+		Bindings:   spec.boundSecrets(),
+		PublicOnly: publicOnly,
+		Redact:     redactor.Redact,
+		MaxBody:    min(maxHTTPBody, h.limits.Message),
 	})
 	if err != nil {
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "%w", err)

@@ -41,10 +41,6 @@ type Spec struct {
 	// when the disk cache lacks the module. If that turns out not to be a plugin, it is not kept there.
 	Fetch func(context.Context) ([]byte, error)
 
-	// Tenant names whose plugin this is, on a host that runs those of several. It labels the plugin's
-	// lines in the log.
-	Tenant string
-
 	// SHA256 is the hexadecimal digest that the module must have. Empty accepts any.
 	SHA256 string
 

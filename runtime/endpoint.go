@@ -49,7 +49,7 @@ func (n *Node) startFront() error {
 	n.front.views = map[string]front.View{"all": full, "search": n.newSearchView(full), "code": n.newCodeView(full)}
 	n.search.pinned.Store(&n.cfg.Pinned)
 	n.front.expose.Store(&n.cfg.Expose)
-	n.front.server = front.New(front.Config{
+	cfg := front.Config{
 		View:     n.view,
 		Admit:    n.admit,
 		Replicas: n.frontReplicas(),
@@ -57,7 +57,11 @@ func (n *Node) startFront() error {
 		Version:  moduleVersion(),
 		Limits:   n.limits,
 		Budget:   n.budget,
-	})
+	}
+	if n.tenant != nil {
+		cfg.Slots = n.root().tenants.frontSlots
+	}
+	n.front.server = front.New(cfg)
 	n.background.Go(n.drainFront)
 	n.onCloseDeliver(n.front.server.Close)
 	return nil

@@ -153,9 +153,6 @@ func (n *Node) recordCall(r dispatch.Record) {
 	if n.tenant != nil {
 		n.tenant.countAtHost(r)
 	}
-	if n.tenant != nil && r.Tokens.Total() > 0 {
-		n.tenant.meter.Add(0, r.Tokens.Total())
-	}
 	if n.records.journal == nil {
 		return
 	}

@@ -112,36 +112,53 @@ func New(cfg Config) (*Node, error) {
 	n.budget = quota.NewBudget(n.limits.Buffered)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 
-	// Each step registers its own undoing with onClose, so the parts close in reverse.
-	// A tenant has its own list of steps, in tenantnode.go.
-	steps := []func() error{
-		n.openStore,
-		n.startLogins,
-		n.registerBackgroundStop,
-		n.startStoreChecks,
-		n.startRecords,
-		n.startDispatch,
-		n.newScheduler,
-		n.startPlugins,
-		n.startScripts,
-		n.startCatalogues,
-		n.startSources,
-		n.startFront,
-		n.startMesh,
-		n.startReplicas,
-		n.startTasks,
-		n.startSchedules,
-		n.startTenants,
-	}
-	for _, start := range steps {
-		if err := start(); err != nil {
-			return nil, errors.Join(err, n.Close())
-		}
+	if err := n.start(); err != nil {
+		return nil, errors.Join(err, n.Close())
 	}
 	return n, nil
 }
 
-// onClose adds a step to closing, ahead of those added before. It is for New alone.
+// start starts the parts of a host's node or a tenant's. Each step registers its own undoing with
+// onClose, so the parts close in reverse.
+func (n *Node) start() error {
+	l := n.tenant
+	for _, step := range []struct{ host, tenant func() error }{
+		{n.openStore, l.openState},
+		{n.newTenantSet, nil},
+		{n.startLogins, nil},
+		{n.registerBackgroundStop, n.registerBackgroundStop},
+		{n.startStoreChecks, nil},
+		{nil, l.startMeter},
+		{n.startRecords, n.startRecords},
+		{n.startDispatch, n.startDispatch},
+		{n.newScheduler, n.newScheduler},
+		{n.startPlugins, l.usePluginHost},
+		{n.startScripts, n.startScripts},
+		{n.startCatalogues, nil},
+		{n.startSources, n.startSources},
+		{n.startFront, n.startFront},
+		{n.startMesh, nil},
+		{n.startReplicas, nil},
+		{nil, l.applyDescription},
+		{n.startTasks, n.startTasks},
+		{n.startSchedules, n.startSchedules},
+		{n.startTenants, nil},
+	} {
+		start := step.host
+		if l != nil {
+			start = step.tenant
+		}
+		if start == nil {
+			continue
+		}
+		if err := start(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// onClose adds a step to closing, ahead of those added before. It is for the steps of start alone.
 func (n *Node) onClose(step func(context.Context) error) {
 	n.closeSteps = append(n.closeSteps, func(context.Context) error {
 		ctx, cancel := context.WithTimeout(context.Background(), closeStepTimeout)
@@ -201,12 +218,13 @@ func (n *Node) startDispatch() error {
 		InstructionsChanged: n.sourceEventRecorder(eventInstructionsChanged),
 		ToolsHeld:           n.sourceEventRecorder(eventToolHeld),
 		Scripts:             n.serveScript,
+		UseTenant:           n.useTenantScope,
 	}
 	if n.cfg.TracerProvider != nil {
 		cfg.Tracer = n.cfg.TracerProvider.Tracer(modulePath)
 	}
 	if n.tenant != nil {
-		n.dispatch = n.root().dispatch.NewScope(n.tenant.name, cfg, n.tenant.catchUp)
+		n.dispatch = n.root().dispatch.NewScope(n.tenant.name, n.tenant.record.ID, cfg, n.tenant.catchUp)
 	} else {
 		n.dispatch = dispatch.New(cfg)
 	}
@@ -280,8 +298,8 @@ func (n *Node) Shutdown(ctx context.Context) error {
 // beginDrain comes before calls are refused, so that no run takes the refusal of a step for its outcome.
 func (n *Node) beginDrain() {
 	n.drainOnce.Do(func() {
-		n.tenants.beginDrain()
 		n.runs.BeginDrain()
+		n.tenants.beginDrain()
 		n.tasks.Drain()
 	})
 }

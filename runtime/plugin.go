@@ -178,7 +178,6 @@ func (n *Node) pluginSpec(name string, plugin Plugin, clients *serverClients) pl
 	spec := plugin.spec()
 	spec.Tools = pluginTools{n.dispatch}
 	if n.tenant != nil {
-		spec.Tenant = n.tenant.name
 		spec.Group = n.tenant.group
 	}
 	if plugin.Allow.State {

@@ -76,10 +76,14 @@ type Question struct {
 }
 
 func (n *Node) newTaskManager() *tasks.Manager {
-	return tasks.New(tasks.Config{
+	cfg := tasks.Config{
 		Store: n.shared, Incarnation: n.incarnation, Alive: n.alive, ReplicasChanged: n.root().shared.Watch(n.ctx, keyspace.ReplicaPrefix),
 		Limits: n.limits, Log: n.log,
-	})
+	}
+	if n.tenant != nil {
+		cfg.Slots = n.root().tenants.taskSlots
+	}
+	return tasks.New(cfg)
 }
 
 func (n *Node) newRunEngine() *runs.Engine {

@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
-	"github.com/meshlite/meshlite/runtime/internal/credentials"
-	"github.com/meshlite/meshlite/runtime/internal/substore"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -30,6 +28,10 @@ type TenantOptions struct {
 	// Share has patterns of the host's addresses that the tenant may use. The host sees those calls
 	// as from the identity "tenant:NAME", to which its denials, confirmations and rates apply.
 	Share []string `json:"share,omitempty"`
+
+	// PrivateAddresses lets its plugins reach the loopback, private and link-local addresses that their
+	// Allow.Hosts list. Those are the host's own network, so without it they are refused.
+	PrivateAddresses bool `json:"privateAddresses,omitempty"`
 
 	// Limits are the tenant's quotas.
 	Limits TenantLimits `json:"limits,omitzero"`
@@ -138,96 +140,4 @@ func (t *Tenant) Options(ctx context.Context) (TenantOptions, error) {
 		err = decodeStored(entry, &options)
 	}
 	return options, err
-}
-
-// Erase deletes the tenant and all that it has, and ends its calls, tasks and sessions. Once that
-// has begun it cannot be undone: if it is cut short, this node or a replica finishes it.
-func (t *Tenant) Erase(ctx context.Context) error {
-	for {
-		record, err := t.host.readTenant(ctx, t.name)
-		isDamaged := tool.CodeOf(err) == tool.Protocol && record.version != 0
-		switch {
-		case err != nil && !isDamaged:
-			return err
-		case record.version == 0:
-			return unknownTenantError(t.name)
-		case record.Erasing:
-			return t.host.finishErasure(ctx, record)
-		}
-		err = t.host.beginErasure(ctx, &record)
-		if err == nil {
-			t.host.recordEvent(Event{Kind: eventTenantErased, Subject: t.name, Caller: tool.Program, Tenant: t.name})
-			return t.host.finishErasure(ctx, record)
-		}
-		if tool.CodeOf(err) != tool.Conflict {
-			return err
-		}
-	}
-}
-
-// beginErasure fences the tenant's writers. It marks the tenant as busy, so that whoever outlives
-// this incarnation finishes the work.
-func (n *Node) beginErasure(ctx context.Context, record *tenantRecord) error {
-	record.Erasing = true
-	put, err := encodeStored(tenantPrefix+record.name, record)
-	if err != nil {
-		return err
-	}
-	record.version, err = n.shared.Apply(ctx, store.Batch{
-		If:  []store.Condition{record.unchanged()},
-		Put: []store.Put{put, {Key: tenantBusyKey(n.incarnation, record.name)}},
-	})
-	return err
-}
-
-// finishErasure deletes what a tenant has, and last its record. Several nodes may do that at once.
-func (n *Node) finishErasure(ctx context.Context, record tenantRecord) error {
-	err := n.deleteTenantUnlessDone(ctx, record)
-	if err != nil {
-		n.tenants.lookAgain()
-	}
-	return err
-}
-
-func (n *Node) deleteTenantUnlessDone(ctx context.Context, record tenantRecord) error {
-	err := n.deleteTenant(ctx, record)
-	if tool.CodeOf(err) == tool.Conflict {
-		return nil // Another has finished first.
-	}
-	return err
-}
-
-func (n *Node) deleteTenant(ctx context.Context, record tenantRecord) error {
-	if err := n.tenants.stopErased(ctx, record); err != nil {
-		return err
-	}
-	if err := substore.Clear(ctx, n.shared, record.dataPrefix(), record.unchanged()); err != nil {
-		return err
-	}
-	for _, prefix := range credentials.TenantPrefixes(record.name) {
-		if err := substore.Clear(ctx, n.shared, prefix, record.unchanged()); err != nil {
-			return err
-		}
-	}
-	if err := n.tenants.modules.Release(ctx, record.moduleHolders()); err != nil {
-		return err
-	}
-	if err := substore.Clear(ctx, n.local, record.ownPrefix()); err != nil {
-		return err
-	}
-	if err := n.results.EraseTenant(ctx, record.name); err != nil {
-		return err
-	}
-	marks, err := n.dueMarksOf(ctx, record.name)
-	if err != nil {
-		return err
-	}
-	// Further marks would not fit the batch. Each is deleted when it is due.
-	const maxMarks = 100
-	marks = marks[:min(len(marks), maxMarks)]
-	_, err = n.shared.Apply(ctx, store.Batch{
-		If:     []store.Condition{record.unchanged()},
-		Delete: append(marks, tenantPrefix+record.name, tenantBusyKey(n.incarnation, record.name)),
-	})
-	return err
 }

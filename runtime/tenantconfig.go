@@ -221,7 +221,7 @@ func (l *loadedTenant) applyLocked(entry store.Entry) error {
 		}
 		l.options.Store(&options)
 		n.dispatch.SetShare(options.Share)
-		return l.applyLimits(options.Limits)
+		return l.applyLimits(options)
 	case entry.Key == tenantAccessKey:
 		var rules []Rule
 		if err := decodeStored(entry, &rules); err != nil {

@@ -1,7 +1,8 @@
 package runtime
 
-// An export has a tenant's own keys, each after exportedKeyPrefix, and then the module of each of its
-// plugins under exportedModulePrefix and its digest. Package archive has the format of the stream.
+// An export has a tenant's own keys, each after exportedKeyPrefix, then its credentialFolders, and then the
+// module of each of its plugins under exportedModulePrefix and its digest.
+// Package archive has the format of the stream.
 
 import (
 	"context"
@@ -13,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/meshlite/meshlite/runtime/internal/archive"
+	"github.com/meshlite/meshlite/runtime/internal/credentials"
 	"github.com/meshlite/meshlite/runtime/internal/substore"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
@@ -26,11 +28,20 @@ const (
 	maxExportAttempts = 3
 )
 
+// An exportedFolder is the keys that start one way in an export, and another way in the host's store.
+type exportedFolder struct{ inExport, inStore string }
+
+// credentialFolders returns where the host keeps the secrets and logins of a tenant's identities.
+func credentialFolders(tenant string) []exportedFolder {
+	secrets, logins := credentials.TenantPrefixes(tenant)
+	return []exportedFolder{{"secret/", secrets}, {"login/", logins}}
+}
+
 // errModuleUnreadable says that an export lacks a module, as it does if the plugin has just been replaced.
 var errModuleUnreadable = errors.New("a plugin's module cannot be read")
 
 // Export writes all that the tenant has in the store, as it was at one moment, for [Node.ImportTenant].
-// The journal stays behind. The stream is not encrypted, and holds the tenant's secrets.
+// The journal stays behind. The stream is not encrypted, and holds the tenant's secrets and its identities' logins.
 //
 // The tenant goes on running, so a copy that is imported repeats what it does afterwards. To move a
 // tenant, call [Tenant.Suspend] first, and [Tenant.Erase] once it has been imported.
@@ -97,6 +108,16 @@ func (n *Node) writeTenant(ctx context.Context, record tenantRecord, to *archive
 	})
 	if err != nil {
 		return err
+	}
+	for _, folder := range credentialFolders(record.name) {
+		for entry, err := range store.All(ctx, n.shared, folder.inStore) {
+			if err == nil {
+				err = to.Add(folder.inExport+entry.Key[len(folder.inStore):], entry.Value)
+			}
+			if err != nil {
+				return err
+			}
+		}
 	}
 	for _, digest := range slices.Sorted(maps.Keys(digests)) {
 		module, err := n.tenants.modules.Read(ctx, digest)

@@ -33,7 +33,8 @@ const (
 // returns it running. Its tokens work, and its runs and schedules go on.
 //
 // If options is nil, the tenant keeps those that it had, and so may use whatever they share of this
-// node. Its plugins keep their Allow.Hosts in any case. So import only what you trust.
+// node and its network. Its identities' credentials go to this node's sources of the same names.
+// So import only what you trust.
 //
 // The error's code is [tool.Conflict] if the name is taken, and [tool.Invalid] if the export is cut
 // short or damaged. After an error nothing is left, unless its outcome is unknown.
@@ -196,7 +197,7 @@ func (i *tenantImport) copyAll(ctx context.Context, from *archive.Reader) error 
 		} else if digest, isModule := strings.CutPrefix(entry.Key, exportedModulePrefix); isModule {
 			err = i.copyModule(ctx, digest, entry.Value)
 		} else {
-			err = invalidExport("it has an entry %.100q of an unknown kind", entry.Key)
+			err = i.copyCredential(ctx, entry.Key, entry.Value)
 		}
 		if err != nil {
 			return err
@@ -228,7 +229,21 @@ func (i *tenantImport) copyKey(ctx context.Context, entry store.Entry) (err erro
 	if err != nil {
 		return invalidExport("%.100q: %s", entry.Key, messageOf(err))
 	}
+	return i.add(ctx, store.Put{Key: i.record.dataPrefix() + put.Key, Value: put.Value})
+}
 
+// copyCredential adds a secret or a login of one of the tenant's identities to the batch.
+func (i *tenantImport) copyCredential(ctx context.Context, key string, value []byte) error {
+	for _, folder := range credentialFolders(i.record.name) {
+		if rest, found := strings.CutPrefix(key, folder.inExport); found {
+			return i.add(ctx, store.Put{Key: folder.inStore + rest, Value: value})
+		}
+	}
+	return invalidExport("it has an entry %.100q of an unknown kind", key)
+}
+
+// add adds a key of the host's store to the batch, which it first sends if that is full.
+func (i *tenantImport) add(ctx context.Context, put store.Put) error {
 	size := len(put.Key) + len(put.Value)
 	if len(i.batch.Put) == importBatchKeys || i.batchBytes+size > importBatchBytes {
 		if err := i.flush(ctx); err != nil {
@@ -249,12 +264,11 @@ func messageOf(err error) string {
 }
 
 func (i *tenantImport) flush(ctx context.Context) error {
-	own := substore.New(i.host.shared, substore.Config{
-		Prefix: i.record.dataPrefix(),
+	fenced := substore.New(i.host.shared, substore.Config{
 		Fence:  i.record.unchanged(),
 		Fenced: tool.Errorf(tool.Conflict, tool.NotRun, "the tenant %q was erased during its import", i.record.name),
 	})
-	_, err := own.Apply(ctx, i.batch)
+	_, err := fenced.Apply(ctx, i.batch)
 	i.batch = store.Batch{}
 	i.batchBytes = 0
 	return err

@@ -18,14 +18,14 @@ import (
 // itself. The others are counted in the store, so restarts keep them and replicas share them.
 type TenantLimits struct {
 	// Calls is a rate such as "100/m". The calls that the tenant's plugins, scripts, runs and
-	// schedules make count too.
+	// schedules make count too, and so do those that shared plugins and functions make for it.
 	Calls string `json:"calls,omitempty"`
 
 	// Tokens is a budget for calls to models, such as "1000000/d".
 	Tokens string `json:"tokens,omitempty"`
 
 	// ProcessorTime is how long the tenant's guests may compute in each period, such as "90s/h".
-	// The time that they wait is not counted.
+	// Compiling the modules that it installs is counted, and the time that guests wait is not.
 	ProcessorTime string `json:"processorTime,omitempty"`
 
 	// Instances bounds the WASM instances of all its plugins.
@@ -82,7 +82,7 @@ func (limits TenantLimits) processorTime() (metering.Limit, error) {
 func (l *loadedTenant) startMeter() error {
 	n := l.node
 	l.meter = metering.New(n.shared)
-	l.group = l.host.plugins.host.NewGroup(l.meter.Compute)
+	l.group = l.host.plugins.host.NewGroup(l.name, l.meter.Compute)
 	n.background.Go(func() {
 		l.meter.Run(n.ctx, func(err error) {
 			if tool.CodeOf(err) != tool.NotFound { // Otherwise the tenant has been erased or suspended.
@@ -95,13 +95,13 @@ func (l *loadedTenant) startMeter() error {
 
 // applyLimits gives each quota to the part that enforces it. Those of plugins and schedules are
 // checked where these are stored.
-func (l *loadedTenant) applyLimits(limits TenantLimits) error {
+func (l *loadedTenant) applyLimits(options TenantOptions) error {
 	n := l.node
-	l.group.SetLimits(plugins.GroupLimits{Instances: limits.Instances, Memory: limits.Memory})
+	limits := options.Limits
+	l.group.SetLimits(plugins.GroupLimits{Instances: limits.Instances, Memory: limits.Memory, PublicOnly: !options.PrivateAddresses})
 	n.state.SetTotalQuota(limits.State)
 	n.tasks.SetQuota(limits.Tasks)
-	countCall := func() { l.meter.Add(1, 0) }
-	if err := n.rules.SetQuota(access.Quota{Payer: quotaPayer, Rate: limits.Calls, Tokens: limits.Tokens, Admitted: countCall}); err != nil {
+	if err := n.rules.SetQuota(access.Quota{Payer: quotaPayer, Rate: limits.Calls, Tokens: limits.Tokens, Used: l.meter.Add}); err != nil {
 		return err
 	}
 	processorTime, err := limits.processorTime()
@@ -109,6 +109,16 @@ func (l *loadedTenant) applyLimits(limits TenantLimits) error {
 		return err
 	}
 	return l.meter.SetLimit(n.ctx, processorTime)
+}
+
+// chargeCompiling counts as processor time what the tenant's modules have taken to compile since it
+// was last called. It returns an error if that quota is spent.
+func (l *loadedTenant) chargeCompiling() error {
+	l.compileMu.Lock()
+	defer l.compileMu.Unlock()
+	charged := l.compileCharged
+	l.compileCharged = l.group.Usage().CompileTime
+	return l.meter.Compute(l.compileCharged - charged)
 }
 
 // A configCount is how many plugins or schedules a tenant has, and the size of their modules.

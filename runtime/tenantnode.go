@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,9 @@ type loadedTenant struct {
 	// stale asks for the description to be read again.
 	stale   chan struct{}
 	options atomic.Pointer[TenantOptions]
+
+	compileMu      sync.Mutex
+	compileCharged time.Duration // the part of the group's CompileTime that the meter has
 }
 
 func newLoadedTenant(host *Node, name string) *loadedTenant {
@@ -107,29 +111,7 @@ func (l *loadedTenant) load() (err error) {
 	l.node = n
 	// The steps use the store within n.ctx, which has no deadline.
 	stopWatching := context.AfterFunc(ctx, n.cancel)
-
-	// These are the steps of New that a tenant has, in that order.
-	steps := []func() error{
-		l.openState,
-		n.registerBackgroundStop,
-		l.startMeter,
-		n.startRecords,
-		n.startDispatch,
-		n.newScheduler,
-		l.usePluginHost,
-		n.startScripts,
-		n.startSources,
-		n.startFront,
-		func() error { return l.sync(ctx) },
-		n.startTasks,
-		n.startSchedules,
-	}
-	for _, start := range steps {
-		err = start()
-		if err != nil {
-			break
-		}
-	}
+	err = n.start()
 	if inTime := stopWatching(); !inTime && err == nil {
 		err = tool.Interrupted(ctx, tool.NotRun)
 	}
@@ -164,6 +146,8 @@ func (l *loadedTenant) openState() error {
 	n.onClose(n.state.Close)
 	return nil
 }
+
+func (l *loadedTenant) applyDescription() error { return l.sync(l.node.ctx) }
 
 func (l *loadedTenant) usePluginHost() error {
 	l.node.plugins.host = l.host.plugins.host

@@ -46,7 +46,7 @@ type InstalledPlugin struct {
 //
 // The plugin's names and grants are the tenant's own. Path, Allow.Paths, Pool and ForwardHeaders
 // would reach the host, and are refused. So is more Memory than both the node's default and the
-// tenant's quota. Allow.Hosts is granted as it is, so do not let a customer fill that in unchecked.
+// tenant's quota. Allow.Hosts reaches only public addresses, unless [TenantOptions.PrivateAddresses] is set.
 func (t *Tenant) Install(ctx context.Context, name string, plugin Plugin) error {
 	return t.do(ctx, func(n *Node) error {
 		l := n.tenant
@@ -57,6 +57,11 @@ func (t *Tenant) Install(ctx context.Context, name string, plugin Plugin) error 
 		if err := l.admitPlugin(ctx, &store.Batch{}, tenantPluginPrefix+name, tool.Size(len(plugin.Module))); err != nil {
 			return err
 		}
+		// Compiling is charged afterwards, so that a module which takes more than one period's quota can be installed.
+		if err := l.chargeCompiling(); err != nil {
+			return err
+		}
+		defer func() { _ = l.chargeCompiling() }() // The tenant's next use is refused instead.
 		module := plugin.Module
 		plugin.Module = nil
 		plugin.SHA256 = blobs.Digest(module)

@@ -10,7 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/runtime/internal/blobs"
+	"github.com/meshlite/meshlite/runtime/internal/dispatch"
+	"github.com/meshlite/meshlite/runtime/internal/front"
 	"github.com/meshlite/meshlite/store"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -30,19 +33,29 @@ type tenantSet struct {
 	modules  *blobs.Blobs
 	idleTime time.Duration
 	wake     chan struct{} // has the loop in tenantwake.go look again
+	// These bound all tenants together. The host has its own limits, so they cannot crowd it out.
+	taskSlots  *quota.Slots
+	frontSlots front.Slots
 
 	mu     sync.Mutex
 	loaded map[string]*loadedTenant
 	closed bool // no more are loaded
 }
 
-// startTenants comes last in New, since a tenant uses all the other parts.
-func (n *Node) startTenants() error {
+// newTenantSet comes before the node serves anything, since a run of the host's may work for a tenant.
+func (n *Node) newTenantSet() error {
 	s := &n.tenants
 	s.modules = blobs.New(n.shared)
 	s.idleTime = tenantIdleTime
 	s.wake = make(chan struct{}, 1)
+	s.taskSlots = quota.NewSlots(n.limits.Tasks)
+	s.frontSlots = front.NewSlots(n.limits)
+	return nil
+}
 
+// startTenants comes last in New, since a tenant uses all the other parts.
+func (n *Node) startTenants() error {
+	s := &n.tenants
 	var waking sync.WaitGroup
 	ctx, stopWaking := context.WithCancel(n.ctx)
 	if !n.cfg.Transient {
@@ -88,6 +101,19 @@ func (n *Node) useTenant(ctx context.Context, name string) (*loadedTenant, error
 			return nil, l.loadErr
 		}
 	}
+}
+
+// useTenantScope returns the dispatcher of a tenant that the host is working for. It does not wait for
+// one that is leaving, since that may itself be waiting for the call which asks.
+func (n *Node) useTenantScope(ctx context.Context, name string) (*dispatch.Dispatcher, func(), error) {
+	if l := n.tenants.enterRunning(name); l != nil {
+		return l.node.dispatch, l.release, nil
+	}
+	l, err := n.useTenant(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	return l.node.dispatch, l.release, nil
 }
 
 // awaitClosed prefers a closed channel to a context that has ended.
@@ -136,6 +162,19 @@ func (s *tenantSet) enter(host *Node, name string) (*loadedTenant, tenantPresenc
 	s.loaded[name] = l
 	go l.run()
 	return l, tenantNew
+}
+
+// enterRunning counts one more user of a tenant that has finished loading, even if it is leaving.
+// It returns nil for any other.
+func (s *tenantSet) enterRunning(name string) *loadedTenant {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.loaded[name]
+	if l == nil || !l.isRunning() {
+		return nil
+	}
+	l.users++
+	return l
 }
 
 func (l *loadedTenant) release() {

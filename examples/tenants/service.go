@@ -23,7 +23,7 @@ var plan = runtime.TenantOptions{
 	Limits: runtime.TenantLimits{
 		Calls:         "1000/h",
 		Tokens:        "200000/d",
-		ProcessorTime: "60s/h",
+		ProcessorTime: "10m/h",
 		Instances:     4,
 		Memory:        256 * tool.MiB,
 		State:         64 * tool.MiB,

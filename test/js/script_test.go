@@ -389,6 +389,15 @@ func TestATenantsScriptHasOnlyItsToolsAndQuotas(t *testing.T) {
 	wantScript(t, node, hog, "33554432")
 	_, err = acme.RunScript(t.Context(), hog)
 	testkit.WantContains(t, fmt.Sprint(err), "memory", "24 MiB")
+
+	// The script itself is the first of the three calls.
+	options.Limits.Calls = "3/d"
+	globex, err := node.Tenant(t.Context(), "globex", options)
+	testkit.Must(t, err)
+	result, err = globex.RunScript(t.Context(), codeOfCall+`return [await tools.shared__who(), await tools.shared__who(), await codeOf(tools.shared__who())].join()`)
+	if err != nil || result.Text() != "seen,seen,overloaded not_run" {
+		t.Errorf("over its quota, the script gave %s and %v", result.JSON, err)
+	}
 }
 
 func TestAScriptGetsTheWholeOfAResultThatAClientWouldNot(t *testing.T) {

@@ -1,6 +1,7 @@
 package servers_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net/http"
@@ -585,7 +586,15 @@ func TestATenantsIdentitiesHaveTheirOwnCredentials(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.WantOmits(t, fmt.Sprintf("%s", others), "only_", "files of")
 
+	var export bytes.Buffer
+	testkit.Must(t, acme.Export(ctx, &export))
+	testkit.WantOmits(t, export.String(), "key-of-the-hosts-ann")
 	testkit.Must(t, acme.Erase(ctx))
+	moved, err := host.ImportTenant(ctx, "moved", &export, nil)
+	testkit.Must(t, err)
+	testkit.WantContains(t, call(moved, "api/whoami", "token:ann"), "eve <nil>")
+	testkit.WantContains(t, call(moved, "up/about", "token:ann"), "KEY=key-of-acme")
+
 	acme = newTenant("api/**", "up/*")
 	testkit.WantContains(t, call(acme, "api/whoami", "token:ann"), "needs a login")
 	testkit.WantContains(t, call(acme, "up/about", "token:ann"), "has no secret")

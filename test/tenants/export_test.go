@@ -71,6 +71,9 @@ func TestATenantMovesToAnotherNode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if name == "between keys" {
+				skipIfShort(t)
+			}
 			from, to := nodetest.NewWithPlugins(t, configs[0]), nodetest.NewWithPlugins(t, configs[1])
 			nodetest.AddHandler(t, from, "billing/charge", nodetest.Says("charged before"))
 			nodetest.AddHandler(t, to, "billing/charge", nodetest.Says("charged after"))
@@ -203,6 +206,7 @@ func keysOf(t *testing.T, s store.Store) string {
 }
 
 func TestABadExportIsRefusedAndLeavesNothing(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	settings, shared := nodetest.SharedStore(t)
 	node := nodetest.New(t, runtime.Config{Store: settings})
@@ -252,7 +256,7 @@ func TestAnImportWritesOnlyItsOwnNewTenant(t *testing.T) {
 	node := nodetest.New(t, runtime.Config{Store: settings})
 	nodetest.AddHandler(t, node, "billing/charge", nodetest.Says("charged"))
 	acme := newCustomer(t, node, "acme", "billing/*")
-	export := writeExport("key/../acme/config/options", "{}", "key/config/options", `{"share":["**"]}`, "key/token/root", "{}")
+	export := writeExport("key/../acme/config/options", "{}", "key/config/options", `{"share":["**"]}`, "key/token/root", "{}", "secret/../acme/s/i/login", "")
 
 	_, err := node.ImportTenant(t.Context(), "acme", bytes.NewReader(export), nil)
 	nodetest.WantFailure(t, err, tool.Conflict, tool.NotRun, "already a tenant")
@@ -263,6 +267,7 @@ func TestAnImportWritesOnlyItsOwnNewTenant(t *testing.T) {
 	imported := customer{must(node.ImportTenant(t.Context(), "acm", bytes.NewReader(export), &runtime.TenantOptions{})), t}
 	for key, value := range storekit.Content(t, shared, "") {
 		isOwn := strings.HasPrefix(key, "tenantdata/acm/") || strings.HasPrefix(key, "tenant") && strings.HasSuffix(key, "/acm")
+		isOwn = isOwn || strings.HasPrefix(key, "secret/caller/acm/")
 		if old, found := before[key]; !isOwn && (!found || old != value) {
 			t.Errorf("the import wrote %s", key)
 		}

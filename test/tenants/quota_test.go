@@ -59,6 +59,15 @@ func newReplicas(t *testing.T) (start func() *runtime.Node) {
 	}
 }
 
+// mockModel describes a model that says "Hello" for 40 tokens.
+func mockModel(t *testing.T) runtime.Model {
+	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"choices":[{"finish_reason":"stop","message":{"content":"Hello"}}],"usage":{"prompt_tokens":30,"completion_tokens":10}}`)
+	}))
+	t.Cleanup(provider.Close)
+	return runtime.Model{API: "openai", URL: provider.URL, Model: "m"}
+}
+
 func TestBadQuotasAreRefused(t *testing.T) {
 	t.Parallel()
 	node := nodetest.New(t, runtime.Config{})
@@ -99,14 +108,11 @@ func TestNestedCallsCountAgainstTheQuota(t *testing.T) {
 
 func TestCallsAndTokensAreCountedAcrossReplicasAndRestarts(t *testing.T) {
 	t.Parallel()
-	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = io.WriteString(w, `{"choices":[{"finish_reason":"stop","message":{"content":"Hello"}}],"usage":{"prompt_tokens":30,"completion_tokens":10}}`)
-	}))
-	t.Cleanup(provider.Close)
+	model := mockModel(t)
 	startReplica := newReplicas(t)
 	start := func() (*runtime.Node, customer) {
 		node := startReplica()
-		testkit.Must(t, node.AddModel(t.Context(), "fast", runtime.Model{API: "openai", URL: provider.URL, Model: "m"}))
+		testkit.Must(t, node.AddModel(t.Context(), "fast", model))
 		nodetest.AddHandler(t, node, "billing/charge", nodetest.Says("charged"))
 		return node, limited(t, node, "acme", runtime.TenantLimits{Calls: "6/d", Tokens: "70/d"})
 	}
@@ -134,6 +140,7 @@ func TestCallsAndTokensAreCountedAcrossReplicasAndRestarts(t *testing.T) {
 }
 
 func TestProcessorTimeIsBoundedAcrossRestarts(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	start := newReplicas(t)
 	node := start()
@@ -192,6 +199,7 @@ func TestInstancesAndMemoryAreBoundedForAllOfATenantsPlugins(t *testing.T) {
 }
 
 func TestStateIsBoundedForAllOfATenantsPlugins(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	cfg := runtime.Config{}
 	nodetest.SharePluginCache(t)(&cfg)

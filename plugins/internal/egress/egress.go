@@ -33,6 +33,8 @@ type Options struct {
 	// Hosts is the grant.
 	Hosts    []string
 	Bindings []Binding
+	// PublicOnly, unless it is nil, reports whether addresses that are not public are refused whatever the grant.
+	PublicOnly func() bool
 	// Redact removes bound values from a response that a bound request got.
 	Redact func(string) string
 	// MaxBody bounds the body of a request, and that of a response.
@@ -162,10 +164,16 @@ func (c *Client) checkAddress(address string) error {
 	if err != nil {
 		return fmt.Errorf("check the address: %w", err)
 	}
-	if isPublic(to.Addr()) || c.grants(func(r rule) bool { return r.grantsAddress(to) }) {
+	switch {
+	case isPublic(to.Addr()):
 		return nil
+	case c.options.PublicOnly != nil && c.options.PublicOnly():
+		return tool.Errorf(tool.Denied, tool.NotRun, "%s is not a public address, and the tenant's options do not allow private addresses", to.Addr())
+	case c.grants(func(r rule) bool { return r.grantsAddress(to) }):
+		return nil
+	default:
+		return tool.Errorf(tool.Denied, tool.NotRun, "%s is not a public address: add %q to the plugin's allow.hosts to reach it", to.Addr(), to)
 	}
-	return tool.Errorf(tool.Denied, tool.NotRun, "%s is not a public address: add %q to the plugin's allow.hosts to reach it", to.Addr(), to)
 }
 
 // An exchange is one request with its redirects, each of which passes through RoundTrip.

@@ -107,6 +107,21 @@ func TestLocalAddressesMustBeNamedOutright(t *testing.T) {
 	}
 }
 
+func TestPublicOnlyOverridesTheGrant(t *testing.T) {
+	publicOnly := true
+	client, err := New(Options{Hosts: []string{"*", "localhost", "0.0.0.0/0", "::/0"}, PublicOnly: func() bool { return publicOnly }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, publicOnly = range []bool{true, false} {
+		for address, isPublic := range map[string]bool{"192.0.2.1": true, "127.0.0.1": false, "10.0.0.1": false, "[fd00::1]": false} {
+			if err := client.checkAddress(address + ":80"); (err == nil) != (isPublic || !publicOnly) {
+				t.Errorf("%s with PublicOnly %t: %v", address, publicOnly, err)
+			}
+		}
+	}
+}
+
 func TestABoundSecretIsNotSentInTheClearUnasked(t *testing.T) {
 	for host, sent := range map[string]bool{"example.com": false, "http://example.com": true} {
 		if newClient(t, nil, Binding{Host: host}).bindings[0].rule.matches(parse(t, "http://example.com")) != sent {

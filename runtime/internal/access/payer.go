@@ -88,7 +88,7 @@ func (e *Engine) CountCall(ctx context.Context, caller *tool.Caller, now time.Ti
 		}
 	}
 	if p.quota != nil {
-		p.quota.Admitted()
+		p.quota.Used(1, 0)
 	}
 	return nil
 }

@@ -15,8 +15,8 @@ type Quota struct {
 	Payer tool.Identity
 	// Rate and Tokens are as in a [Rule].
 	Rate, Tokens string
-	// Admitted is called for each call that no rate refuses.
-	Admitted func()
+	// Used is told of each call that no rate refuses, and of the tokens that each model reports.
+	Used func(calls, tokens int64)
 }
 
 // A compiledQuota is a Quota made ready for counting.
@@ -60,6 +60,13 @@ func (e *Engine) SetQuota(quota Quota) error {
 	next.quota = compiled
 	e.policy.Store(&next)
 	return nil
+}
+
+// CountTokens tells the engine's quota, if it has one, what a model has reported.
+func (e *Engine) CountTokens(tokens int64) {
+	if quota := e.policy.Load().quota; quota != nil {
+		quota.Used(0, tokens)
+	}
 }
 
 // TokenPeriod returns the period of a budget such as "1000000/d", or zero if the text is not one.

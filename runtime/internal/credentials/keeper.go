@@ -51,8 +51,8 @@ func (o Owner) Path() string {
 func tenantFolder(tenant string) string { return cmp.Or(url.PathEscape(tenant), noTenant) + "/" }
 
 // TenantPrefixes returns what starts the keys of all that a tenant's identities hold.
-func TenantPrefixes(tenant string) []string {
-	return []string{keyPrefix + tenantFolder(tenant), oauth.CallersPrefix + tenantFolder(tenant)}
+func TenantPrefixes(tenant string) (secrets, logins string) {
+	return keyPrefix + tenantFolder(tenant), oauth.CallersPrefix + tenantFolder(tenant)
 }
 
 // ParsePath returns the owner that has a path, or the zero Owner.

@@ -186,7 +186,7 @@ func (d *Dispatcher) rateLimitAndDivert(active *activeCall, call *tool.Call) (to
 	if active.forTask {
 		return d.deliverWithMiddleware(active, call)
 	}
-	if err := d.rules.CountCall(active, &call.Caller, active.start); err != nil {
+	if err := d.countCall(active, &call.Caller); err != nil {
 		return tool.Result{}, err
 	}
 	if call.Method != tool.CallTool || !d.managesTasksFor(call) {

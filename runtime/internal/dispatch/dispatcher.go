@@ -48,6 +48,8 @@ type Config struct {
 	AbsentNodes func() []AbsentNode
 	// Scripts serves the calls of [access.ScriptAddress]. Nil means that there is no such tool.
 	Scripts tool.Handler
+	// UseTenant returns a tenant's scope, which lasts until release. It is needed only if there are scopes.
+	UseTenant func(ctx context.Context, name string) (scope *Dispatcher, release func(), err error)
 	// Observe gets a record of each call as it ends. It must not block.
 	Observe func(Record)
 	// ToolsChanged, PromptsChanged and InstructionsChanged are told in words how those of a local source

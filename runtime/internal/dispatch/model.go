@@ -24,14 +24,30 @@ func (s *sourceSnapshot) countsTokens(call *tool.Call) bool {
 
 // serve gives one attempt to its source, and counts the tokens if that is a model.
 func (d *Dispatcher) serve(ctx context.Context, active *activeCall, source *sourceSnapshot, call *tool.Call) (tool.Result, error) {
-	if source.countsTokens(call) {
+	switch {
+	case !source.countsTokens(call):
+		return source.serve(ctx, active, call, d.cfg.Limits.SourceCalls)
+	case d.worksForTenant(&call.Caller):
+		return d.serveModelForTenant(ctx, active, source, call)
+	default:
 		return d.serveModel(ctx, active, source, call)
 	}
-	return source.serve(ctx, active, call, d.cfg.Limits.SourceCalls)
 }
 
-func (d *Dispatcher) serveModel(ctx context.Context, active *activeCall, source *sourceSnapshot, call *tool.Call) (result tool.Result, err error) {
-	budgets := d.rules.TokenBudgets(&call.Caller)
+func (d *Dispatcher) serveModel(ctx context.Context, active *activeCall, source *sourceSnapshot, call *tool.Call) (tool.Result, error) {
+	result, err := d.withinBudgets(ctx, &call.Caller, call, func() (tool.Result, error) {
+		return source.serve(ctx, active, call, d.cfg.Limits.SourceCalls)
+	})
+	if err == nil {
+		active.tokens, _ = tokens.Reported(result.JSON)
+		d.rules.CountTokens(active.tokens.Total())
+	}
+	return result, err
+}
+
+// withinBudgets holds a call's estimate in each of payer's budgets while serve runs, and then charges them.
+func (d *Dispatcher) withinBudgets(ctx context.Context, payer *tool.Caller, call *tool.Call, serve func() (tool.Result, error)) (result tool.Result, err error) {
+	budgets := d.rules.TokenBudgets(payer)
 	var estimate tokens.Usage
 	if len(budgets) > 0 {
 		estimate = tokens.Estimate(call.Arguments)
@@ -49,11 +65,7 @@ func (d *Dispatcher) serveModel(ctx context.Context, active *activeCall, source 
 			})
 		}()
 	}
-	result, err = source.serve(ctx, active, call, d.cfg.Limits.SourceCalls)
-	if err == nil {
-		active.tokens, _ = tokens.Reported(result.JSON)
-	}
-	return result, err
+	return serve()
 }
 
 // charge returns the tokens that an attempt counts for. One that may have run and reported nothing

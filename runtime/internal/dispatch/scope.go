@@ -15,7 +15,9 @@ import (
 
 // A scope is what a tenant's dispatcher has and the host's lacks.
 type scope struct {
-	tenant     string
+	tenant string
+	// origin starts the origin of each of the tenant's callers at the host.
+	origin     string
 	host       *Dispatcher
 	dispatcher *Dispatcher
 	catchUp    func(context.Context)
@@ -31,10 +33,11 @@ type scope struct {
 }
 
 // NewScope returns the dispatcher of a tenant, with no sources and nothing shared. It must be closed.
+// id tells it from any earlier tenant of its name, whose tasks and state at the host and its peers it must not get.
 // It uses the host's middleware, and not cfg's. catchUp is called before a listing, and before a name
 // is found to be unknown, so that it can apply what another replica has just changed.
-func (d *Dispatcher) NewScope(tenant string, cfg Config, catchUp func(context.Context)) *Dispatcher {
-	s := &scope{tenant: tenant, host: d, catchUp: catchUp}
+func (d *Dispatcher) NewScope(tenant, id string, cfg Config, catchUp func(context.Context)) *Dispatcher {
+	s := &scope{tenant: tenant, origin: id + "\x00", host: d, catchUp: catchUp}
 	s.share.Store(&access.Share{})
 	cfg.Middleware = nil
 	cfg.AbsentNodes = nil

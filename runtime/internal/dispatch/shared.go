@@ -236,7 +236,7 @@ func (s *scope) callerAtHost(caller *tool.Caller) tool.Caller {
 	return tool.Caller{
 		Identity:     access.TenantIdentity(s.tenant),
 		Tenant:       s.tenant,
-		Origin:       caller.Owner(),
+		Origin:       s.origin + caller.Owner(),
 		Client:       caller.Client,
 		Capabilities: caller.Capabilities,
 		Info:         caller.Info,

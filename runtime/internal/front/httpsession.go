@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -198,6 +199,7 @@ type httpSession struct {
 // a session that is not in use is dropped after a time, or when its place is needed.
 type sessionTable struct {
 	limit    int
+	slots    *quota.Slots
 	idleTime time.Duration
 
 	mu      sync.Mutex
@@ -220,10 +222,10 @@ func (t *sessionTable) add(s *httpSession) (kept, evicted *httpSession, failure 
 		other.users++
 		return other, nil, nil
 	}
-	if len(t.byKey) >= t.limit {
+	if len(t.byKey) >= t.limit || !t.slots.HasRoom(len(t.byKey)) {
 		evicted = t.oldestIdleLocked()
 		if evicted == nil {
-			return nil, nil, tool.Errorf(tool.Overloaded, tool.NotRun, "all %d MCP sessions are in use (limits.sessions)", t.limit)
+			return nil, nil, tool.Errorf(tool.Overloaded, tool.NotRun, "all %d MCP sessions are in use (limits.sessions)", len(t.byKey))
 		}
 		t.dropLocked(evicted, errSessionEnded())
 	}
@@ -234,6 +236,7 @@ func (t *sessionTable) add(s *httpSession) (kept, evicted *httpSession, failure 
 	s.users = 1
 	s.element = t.byUse.PushBack(s)
 	t.byKey[s.key] = s
+	t.slots.Add(1)
 	t.peak = max(t.peak, len(t.byKey))
 	return s, evicted, nil
 }
@@ -296,6 +299,7 @@ func (t *sessionTable) dropLocked(s *httpSession, cause error) {
 	t.byUse.Remove(s.element)
 	if t.byKey[s.key] == s { // it may have been dropped before, and restored since
 		delete(t.byKey, s.key)
+		t.slots.Add(-1)
 	}
 	if len(t.byKey) < t.peak/4 {
 		// A map keeps the room that it once needed, so a new one takes its place.

@@ -61,7 +61,7 @@ func (req *inboundRequest) listen(ctx context.Context) (json.RawMessage, error) 
 		return nil, errStopping()
 	}
 	if !req.server.listens.take() {
-		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%d clients are listening already (limits.sessions)", req.server.listens.limit)
+		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "%d clients are listening already (limits.sessions)", req.server.listens.count())
 	}
 	defer req.server.listens.release()
 	// A full port may close a listener's connection, since it can listen again and lose no call.

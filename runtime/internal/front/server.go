@@ -84,6 +84,20 @@ type Config struct {
 	Version string
 	Limits  tool.Limits
 	Budget  *quota.Budget
+	// Slots is zero unless the server is a tenant's.
+	Slots Slots
+}
+
+// Slots bound what the clients of several servers have together.
+type Slots struct{ sessions, listens, subscriptions *quota.Slots }
+
+// NewSlots returns slots for as much as one server may have.
+func NewSlots(limits tool.Limits) Slots {
+	return Slots{
+		sessions:      quota.NewSlots(limits.Sessions),
+		listens:       quota.NewSlots(limits.Sessions),
+		subscriptions: quota.NewSlots(maxNodeSubscriptions),
+	}
 }
 
 // A Server serves MCP clients. It is safe for concurrent use.
@@ -143,6 +157,7 @@ func New(cfg Config) *Server {
 	s.backlog.budget = cfg.Budget
 	s.backlog.holders = map[*account]struct{}{}
 	s.sessions.limit = cfg.Limits.Sessions
+	s.sessions.slots = cfg.Slots.sessions
 	s.sessions.idleTime = cfg.Limits.SessionIdleTimeout
 	s.startUpkeep = sync.OnceFunc(func() {
 		if s.active.enter() {
@@ -150,7 +165,9 @@ func New(cfg Config) *Server {
 		}
 	})
 	s.listens.limit = int64(cfg.Limits.Sessions)
+	s.listens.slots = cfg.Slots.listens
 	s.subscriptions.limit = maxNodeSubscriptions
+	s.subscriptions.slots = cfg.Slots.subscriptions
 	return s
 }
 
@@ -233,17 +250,25 @@ func (t *workCounter) close() <-chan struct{} {
 // A boundedCounter counts things of which there may be only so many.
 type boundedCounter struct {
 	limit int64
+	slots *quota.Slots
 	used  atomic.Int64
 }
 
 // take counts one more until release is called. It reports false if that would pass the limit.
 func (c *boundedCounter) take() bool {
 	used := c.used.Add(1)
-	if used > c.limit {
-		c.release()
+	if used > c.limit || !c.slots.HasRoom(int(used-1)) {
+		c.used.Add(-1)
 		return false
 	}
+	c.slots.Add(1)
 	return true
 }
 
-func (c *boundedCounter) release() { c.used.Add(-1) }
+func (c *boundedCounter) release() {
+	c.used.Add(-1)
+	c.slots.Add(-1)
+}
+
+// count returns how many there are, without those that take is about to refuse.
+func (c *boundedCounter) count() int64 { return min(c.used.Load(), c.limit) }

@@ -81,7 +81,7 @@ func (s *subscription) run(ctx, credential context.Context, view View, call *too
 	defer close(s.done)
 	defer s.cancel()
 	if !s.server.subscriptions.take() {
-		s.err = tool.Errorf(tool.Overloaded, tool.NotRun, "the node has %d subscriptions already", maxNodeSubscriptions)
+		s.err = tool.Errorf(tool.Overloaded, tool.NotRun, "the node has %d subscriptions already", s.server.subscriptions.count())
 		return
 	}
 	defer s.server.subscriptions.release()

@@ -17,6 +17,9 @@ import (
 )
 
 const (
+	// keyedRoot starts the store's keys of all keyed spaces.
+	keyedRoot = "keyed/"
+
 	// maxSpaceKey bounds the key of a space. Escaped, and with maxKey, it fits the store's own limit.
 	maxSpaceKey = 4 << 10
 
@@ -78,6 +81,29 @@ func (ss *Spaces) EraseKeyed(ctx context.Context, plugin, keyPrefix string) erro
 	return callerError(err)
 }
 
+// FindKeyed returns, by plugin, the keys of the stored keyed spaces that start with keyPrefix and end with keySuffix.
+func (ss *Spaces) FindKeyed(ctx context.Context, keyPrefix, keySuffix string) (map[string][]string, error) {
+	found := map[string][]string{}
+	for after := ""; ; {
+		first, err := ss.store.Scan(ctx, keyedRoot, after, 1)
+		if err != nil || len(first) == 0 {
+			return found, err
+		}
+		name, _, _ := strings.Cut(strings.TrimPrefix(first[0].Key, keyedRoot), "/")
+		p := ss.plugin(name)
+		err = p.visitKeyed(ctx, keyPrefix, func(key string, _ []store.Entry) error {
+			if strings.HasSuffix(key, keySuffix) {
+				found[name] = append(found[name], key)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		after = max(first[0].Key, p.keyedPrefix("")+"\xff")
+	}
+}
+
 // A Visitor gets one entry of the space of spaceKey. An error ends the scan.
 type Visitor func(spaceKey, key string, value []byte) error
 
@@ -117,7 +143,7 @@ func (ss *Spaces) ScanKeyed(ctx context.Context, plugin, keyPrefix string, visit
 // keyedPrefix starts the store's keys of the spaces whose keys start with key. With a slash
 // after it, it starts those of that one space.
 func (p *plugin) keyedPrefix(key string) string {
-	return "keyed/" + p.name + "/" + url.PathEscape(key)
+	return keyedRoot + p.name + "/" + url.PathEscape(key)
 }
 
 // visitKeyed visits each keyed space that has something in the store, and takes no lock. If one

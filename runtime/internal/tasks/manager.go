@@ -22,6 +22,7 @@
 //	notice.go     tells a task's worker, on any replica, that the record has changed
 //	upkeep.go     runs the background loop, and removes what has expired
 //	takeover.go   continues the tasks of an incarnation that has ended
+//	erase.go      ends and removes the tasks of a tenant that is being erased
 //	record.go     has a task's stored form
 package tasks
 
@@ -33,6 +34,7 @@ import (
 	"time"
 
 	"github.com/meshlite/meshlite/internal/durable"
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
 	"github.com/meshlite/meshlite/store"
@@ -42,7 +44,7 @@ import (
 // storeTimeout bounds a write that must go on after its call has ended.
 const storeTimeout = 10 * time.Second
 
-// Config is what a manager is made from. Every field is required.
+// Config is what a manager is made from. Every field but Slots is required.
 type Config struct {
 	Store store.Store
 	// Incarnation identifies this incarnation of this node.
@@ -52,7 +54,9 @@ type Config struct {
 	// ReplicasChanged signals when another incarnation may have ended.
 	ReplicasChanged <-chan struct{}
 	Limits          tool.Limits
-	Log             *slog.Logger
+	// Slots bound the workers of this manager and others together.
+	Slots *quota.Slots
+	Log   *slog.Logger
 }
 
 // A Manager manages a node's tasks and keyed calls. It implements [dispatch.TaskManager].
@@ -70,7 +74,7 @@ type Manager struct {
 	lockedKeys map[string]chan struct{} // by the id of a key's record; closed on unlocking
 	orphans    map[string]orphanedKey   // by nonce
 
-	quota     quota
+	quota     taskQuota
 	suspended map[string]*suspendedCount // by queue
 	// ownTasks is nil unless the node is transient. It then has the only tasks that may be resumed.
 	ownTasks map[string]bool
@@ -95,7 +99,7 @@ func New(cfg Config) *Manager {
 		orphans:     map[string]orphanedKey{},
 		followers:   map[string][]*follower{},
 		suspended:   map[string]*suspendedCount{},
-		quota:       quota{counting: make(chan struct{}, 1)},
+		quota:       taskQuota{counting: make(chan struct{}, 1)},
 		orphanAdded: make(chan struct{}, 1),
 		lookAgain:   make(chan struct{}, 1),
 		draining:    make(chan struct{}),

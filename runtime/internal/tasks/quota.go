@@ -20,9 +20,9 @@ const (
 	cheapCount = 256
 )
 
-// A quota admits tasks by an upper estimate of the unfinished ones: how many there were when they
+// A taskQuota admits tasks by an upper estimate of the unfinished ones: how many there were when they
 // were counted, and all that this node has admitted since. So no write depends on a shared counter.
-type quota struct {
+type taskQuota struct {
 	limit atomic.Int64 // zero for none
 	// unsaved counts the tasks that have been admitted, and may not be in the store yet.
 	unsaved atomic.Int64

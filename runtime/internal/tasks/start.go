@@ -93,7 +93,8 @@ func (m *Manager) createTask(ctx context.Context, call *tool.Call, mode tool.Tas
 		return record.handle(), err
 	}
 
-	w, err := m.addWorker(record, m.cfg.Limits.Tasks)
+	const bounded = true
+	w, err := m.addWorker(record, bounded)
 	if err != nil {
 		return tool.Result{}, err
 	}

@@ -155,7 +155,7 @@ func (m *Manager) resume(queue string, entry store.Entry) (goOn bool, err error)
 		err = m.oweChildren(record.Run)
 	case record.Run != nil:
 		_, err = m.updateAndNotify(m.ctx, id, func(*Record, *store.Batch) error { return nil })
-	case record.suspended() && m.Running() >= m.cfg.Limits.Tasks:
+	case record.suspended() && m.isFull():
 		time.AfterFunc(time.Second, m.LookAgain)
 		return false, nil
 	case record.suspended():

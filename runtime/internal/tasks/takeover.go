@@ -2,7 +2,6 @@ package tasks
 
 import (
 	"errors"
-	"math"
 	"path"
 	"time"
 
@@ -90,7 +89,8 @@ func (m *Manager) takeOver(id, previous string) error {
 		return err
 	}
 	// The task has been accepted already, so limits.tasks does not apply.
-	w, err := m.addWorker(record, math.MaxInt)
+	const bounded = false
+	w, err := m.addWorker(record, bounded)
 	if err != nil {
 		return err
 	}

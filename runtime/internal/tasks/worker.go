@@ -40,22 +40,34 @@ type worker struct {
 	openQuestions map[string]chan json.RawMessage // by key; guarded by manager.mu
 }
 
-// addWorker counts a task as running on this node, unless maxWorkers are running already.
+// addWorker counts a task as running on this node, unless it is bounded and there is no room.
 // The caller must run or release the worker.
-func (m *Manager) addWorker(record *Record, maxWorkers int) (*worker, error) {
+func (m *Manager) addWorker(record *Record, bounded bool) (*worker, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.ctx.Err() != nil {
 		return nil, tool.Errorf(tool.Unavailable, tool.NotRun, "the node is stopping")
 	}
-	if len(m.workers) >= maxWorkers {
+	if bounded && !m.cfg.Slots.HasRoom(len(m.workers)) {
+		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "the tenant has %d running tasks, its share of the node's limit (limits.tasks)", len(m.workers))
+	}
+	if bounded && len(m.workers) >= m.cfg.Limits.Tasks {
 		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "the node has %d unfinished tasks, its limit (limits.tasks)", len(m.workers))
 	}
 	w := &worker{manager: m, taskID: record.ID, openQuestions: map[string]chan json.RawMessage{}}
 	w.ctx, w.cancel = context.WithDeadline(m.ctx, record.Deadline)
+	if m.workers[w.taskID] == nil {
+		m.cfg.Slots.Add(1)
+	}
 	m.workers[w.taskID] = w
 	m.goroutines.Add(1)
 	return w, nil
+}
+
+// isFull reports whether addWorker would refuse a new task.
+func (m *Manager) isFull() bool {
+	running := m.Running()
+	return running >= m.cfg.Limits.Tasks || !m.cfg.Slots.HasRoom(running)
 }
 
 func (m *Manager) hasWorker(id string) bool {
@@ -70,6 +82,7 @@ func (w *worker) release() {
 	m.mu.Lock()
 	if m.workers[w.taskID] == w {
 		delete(m.workers, w.taskID)
+		m.cfg.Slots.Add(-1)
 	}
 	m.mu.Unlock()
 	w.cancel()
