@@ -165,3 +165,14 @@ func TestExportingCallersCredentialsToATrustedPeerIsWarnedOf(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusalIsRecordedUnderItsAddressBeforeAnyoneHasListed(t *testing.T) {
+	t.Parallel()
+	node := nodeWithServer(t, runtime.Config{Access: []runtime.Rule{{Who: []string{"token:ann"}, Allow: []string{"**"}}}}, serverWithCallersKey(t))
+	nodetest.WantFailure(t, nodetest.CallError(t, node, "up__about", runtime.As("token:ann")), tool.Denied, tool.NotRun, "has no secret")
+	nodetest.WantFailure(t, nodetest.CallError(t, node, "up__about", runtime.As("token:bob")), tool.NotFound, tool.NotRun)
+	calls, err := node.Calls(t.Context(), runtime.CallFilter{Address: "up/about", Status: "denied"})
+	if err != nil || len(calls) != 2 {
+		t.Errorf("the journal has the refusals %v, %v", calls, err)
+	}
+}

@@ -111,10 +111,10 @@ func (d *Dispatcher) resolveAndServe(active *activeCall, call *tool.Call) (resul
 		return tool.Result{}, err
 	}
 	verdict := d.checkAccess(active, call, &target)
-	if verdict == access.Deny {
+	active.denied = verdict == access.Deny
+	if active.denied {
 		// A caller must not learn of what it may not use.
-		active.denied = true
-		active.target.address = target.address[:min(len(target.address), maxRecordedName)]
+		active.recordAs(target.address)
 		return tool.Result{}, active.query.notFound()
 	}
 	active.target = target

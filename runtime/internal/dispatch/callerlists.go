@@ -115,20 +115,30 @@ func (d *Dispatcher) awaitCallerLists(ctx context.Context, caller *tool.Caller, 
 }
 
 // prepareCallerLists fetches the caller's lists of the sources that could serve a query which leads
-// nowhere. It fails if the query names such a source, and the caller cannot reach that.
-func (d *Dispatcher) prepareCallerLists(ctx context.Context, call *tool.Call, q query) error {
+// nowhere. It fails if the query names such a source, and the caller cannot reach that. A refusal is
+// recorded under the address that was named, since it cannot be known whether the caller has that item.
+func (d *Dispatcher) prepareCallerLists(ctx context.Context, active *activeCall, call *tool.Call) error {
+	q := active.query
 	var unnamed []*sourceSnapshot
 	for _, source := range d.snapshot().perCaller {
 		name, named := source.namedBy(q, source.Source+"/", joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		address := itemAddress("", source.Source, q.kind, name)
 		switch {
 		case !named && source.couldServeUnnamed(q):
 			unnamed = append(unnamed, source)
 		case !named || q.taskMethod:
 		case q.kind == tool.Tools && leavesOut(&source.Settings, source.Source, ownName(&source.Settings, name)):
-		case d.rules.Check(&call.Caller, itemAddress("", source.Source, q.kind, name), source.remote) != access.Deny:
+		case d.rules.Check(&call.Caller, address, source.remote) == access.Deny:
+			active.denied = true
+			active.recordAs(address)
+		default:
 			ctx, cancel := context.WithTimeout(ctx, source.timeout(call, &d.cfg.Limits))
 			defer cancel()
-			return d.localError(source.callers.Prepare(ctx, new(*call)), source.Source)
+			err := source.callers.Prepare(ctx, new(*call))
+			if err != nil {
+				active.recordAs(address)
+			}
+			return d.localError(err, source.Source)
 		}
 	}
 	d.awaitCallerLists(ctx, &call.Caller, unnamed, d.briefWait())

@@ -78,6 +78,11 @@ func newRecord(active *activeCall, call *tool.Call) Record {
 	}
 }
 
+// recordAs gives the address to record for a call that is refused before it has a target.
+func (a *activeCall) recordAs(address string) {
+	a.target.address = address[:min(len(address), maxRecordedName)]
+}
+
 // finishRecord completes a call's record, ends its span if it has one, and tells the observer.
 func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace.Span, result tool.Result, err error) {
 	if active.subscription {

@@ -105,7 +105,7 @@ func (d *Dispatcher) resolve(active *activeCall, call *tool.Call) (target, error
 	if err := d.awaitLocalStart(ctx, snap, call, q); err != nil {
 		return target{}, err
 	}
-	if err := d.prepareCallerLists(ctx, call, q); err != nil {
+	if err := d.prepareCallerLists(ctx, active, call); err != nil {
 		return target{}, err
 	}
 	if _, ok := d.snapshot().lookup(q); !ok && call.Route.Hops == 0 {
