@@ -97,7 +97,7 @@ func (v *resultView) boundContent(blocks int) {
 	room := maxContentBytes
 	for i := range v.Content {
 		block := &v.Content[i]
-		if len(block.Data) > room {
+		if len(block.Data) > 0 && len(block.Data)+len(block.Text) > room {
 			block.Data = nil
 			block.Problem = "It is too large to show here."
 		}
@@ -113,7 +113,11 @@ func (v *resultView) boundContent(blocks int) {
 func newBlockView(block []byte) blockView {
 	switch kind := rawjson.GetString(block, "type"); kind {
 	case "text":
-		return blockView{Kind: "text", Text: forDisplay([]byte(rawjson.GetString(block, "text")))}
+		text := []byte(rawjson.GetString(block, "text"))
+		if len(text) > maxTextBytes { // It is cut, so the page offers to save the whole.
+			return blockView{Kind: "text", Text: forDisplay(text), Data: text, Size: len(text)}
+		}
+		return blockView{Kind: "text", Text: forDisplay(text)}
 	case "image", "audio":
 		view := blockView{Kind: kind, MIMEType: mediaType(block)}
 		view.decode(rawjson.GetString(block, "data"))

@@ -95,7 +95,7 @@ function choicesOf(schema) {
 
 /** @type {(schema: Schema, value: unknown) => Input} */
 function choiceInput(schema, value) {
-  const control = html("select", {}, html("option", { value: "" }), ...choicesOf(schema).map(({ json, title }) => html("option", { value: json }, title)));
+  const control = html("select", {}, html("option", { value: "" }, "—"), ...choicesOf(schema).map(({ json, title }) => html("option", { value: json }, title)));
   if (value !== undefined) control.value = stringify(value);
   return {
     element: control,
@@ -346,10 +346,10 @@ function newField(name, schema, need, value, place) {
       if (nullable && isNull.checked) return "null";
       if (!filled() && need !== "item") {
         if (need === "optional") return undefined;
-        const implied = fallback ?? onlyChoice ?? (nullable ? null : undefined);
+        const implied = fallback !== undefined ? fallback : onlyChoice;
         if (implied !== undefined) return stringify(implied);
         if (!isGroup || (kinds.length > 1 && !input.element.querySelector(".group"))) {
-          problem.replaceChildren("This is required.");
+          problem.replaceChildren(nullable ? "This is required, though it may be null." : "This is required.");
           return undefined;
         }
       }

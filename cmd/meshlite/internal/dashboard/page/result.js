@@ -17,7 +17,7 @@ export function webLink(target) {
 function save({ data = "", uri = "", kind, mimeType = "" }) {
   const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
   const href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
-  const name = uri.split("/").at(-1) || `${kind}.${mimeType.match(/\/(\w+)/)?.[1] ?? "bin"}`;
+  const name = uri.split("/").at(-1) || `${kind}.${mimeType.match(/\/(\w+)/)?.[1] ?? (kind === "text" ? "txt" : "bin")}`;
   html("a", { href, download: name }).click();
   URL.revokeObjectURL(href);
 }
@@ -49,7 +49,7 @@ const kindNames = { text: "Text", image: "Image", audio: "Audio", video: "Video"
 /** @type {(block: Block) => HTMLElement} */
 function showBlock(block) {
   const { kind, uri, name, description, text, data, problem } = block;
-  if (kind === "text") return html("pre", {}, text ?? "");
+  if (kind === "text" && !data && !problem) return html("pre", {}, text ?? "");
   const facts = [name, block.mimeType, block.size && size(block.size)].filter(Boolean).join(" · ");
   const caption = html("figcaption", {}, html("b", {}, kindNames[kind]), html("span", { class: "muted" }, facts));
   const figure = html("figure", {}, caption);
