@@ -121,6 +121,9 @@ func (e *Engine) Check(caller *tool.Caller, address string, remote bool) Verdict
 		return Deny
 	}
 	p := e.policy.Load()
+	if address == ScriptAddress {
+		return p.checkScript(caller)
+	}
 	allowed := p.grants[caller.Identity].match(address)
 	hasAllowList := false
 	needsConfirmation := false
@@ -148,8 +151,6 @@ func (e *Engine) Check(caller *tool.Caller, address string, remote bool) Verdict
 		allowed = allowed || p.export.match(address)
 	case IsTenant(caller):
 		allowed = true // its scope lets through only what is shared with it
-	case address == ScriptAddress && caller.Identity.Kind() != "plugin":
-		allowed = true
 	case caller.Identity == tool.Local && !hasAllowList:
 		allowed = true // a local client may use everything until a rule lists what it may use
 	}

@@ -79,3 +79,29 @@ func TestBadRulesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPatternThatNamesScriptsDecidesAboutThem(t *testing.T) {
+	engine := New(func() {})
+	engine.SetExport([]string{"**"}, true)
+	engine.Grant("token:few", []string{"fs/read_*"})
+	engine.Grant("plugin:wide", []string{"**"})
+	engine.Grant("plugin:granted", []string{ScriptAddress})
+	err := engine.SetRules([]Rule{
+		{Who: []string{"user:careful"}, Allow: []string{"fs/*"}, Deny: []string{"*/run_*"}, Confirm: []string{"**"}},
+		{Who: []string{"user:asked"}, Confirm: []string{"@node/*"}},
+		{Who: []string{"user:banned"}, Deny: []string{ScriptAddress}},
+		{Who: []string{"user:gone"}, Deny: []string{"**"}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for who, want := range map[tool.Identity]Verdict{
+		"token:few": Allow, "user:careful": Allow, "user:asked": Confirm, "user:banned": Deny, "user:gone": Deny,
+		"plugin:wide": Deny, "plugin:granted": Allow, "peer:b": Deny,
+	} {
+		const remote = false
+		if got := engine.Check(&tool.Caller{Identity: who}, ScriptAddress, remote); got != want {
+			t.Errorf("%s got %v, want %v", who, got, want)
+		}
+	}
+}
