@@ -68,6 +68,7 @@ meshlite call --plugin notes.wasm --allow-state add text=hello`,
 		RunE:              runE(c.run),
 	}
 	c.flags = cmd.Flags()
+	c.flags.Var(identityFlag{&c.request.As}, "as", "make the call as this `identity`, such as token:ci or local")
 	c.flags.Var(durationFlag{&c.request.Timeout}, "timeout", "give up after this long")
 	c.flags.StringVar(&c.request.IdempotencyKey, "idempotency-key", "", "run once for this `key`, and give the same result again for 24 hours")
 	c.flags.BoolVar(&c.detach, "detach", false, "run it as a task, and print the task's id")
