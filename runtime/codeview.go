@@ -5,6 +5,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/runtime/internal/declarations"
+	"github.com/meshlite/meshlite/runtime/internal/scripts"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -47,5 +48,6 @@ func (v *shortView) describeAsTypeScript(ctx context.Context, call *tool.Call, _
 // runCode gives the call the address of the tool that runs scripts, and it then takes the usual path.
 func runCode(ctx context.Context, call *tool.Call, next tool.Handler) (tool.Result, error) {
 	call.Name = ScriptAddress
-	return next(ctx, call)
+	result, err := next(ctx, call)
+	return result, scripts.WithConsole(err)
 }

@@ -22,14 +22,16 @@ type scriptArguments struct {
 //
 // The result's first text is the returned value, as it is if that is a string and otherwise as JSON.
 // What the script printed follows. A script that throws gives a result with IsError set, and one that
-// passes a limit gives a [*tool.Error]. Both say which calls had already run.
+// passes a limit gives a [*tool.Error]. Both say which calls had already run, and what it had printed.
 func (n *Node) RunScript(ctx context.Context, code string, options ...CallOption) (tool.Result, error) {
-	return n.Call(ctx, ScriptAddress, scriptArguments{Code: code}, options...)
+	result, err := n.Call(ctx, ScriptAddress, scriptArguments{Code: code}, options...)
+	return result, scripts.WithConsole(err)
 }
 
 // RunScript is [Node.RunScript] with the tenant's tools, and within its quotas.
 func (t *Tenant) RunScript(ctx context.Context, code string, options ...CallOption) (tool.Result, error) {
-	return t.Call(ctx, ScriptAddress, scriptArguments{Code: code}, options...)
+	result, err := t.Call(ctx, ScriptAddress, scriptArguments{Code: code}, options...)
+	return result, scripts.WithConsole(err)
 }
 
 // startScripts starts nothing until the first script comes.

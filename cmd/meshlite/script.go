@@ -69,8 +69,6 @@ func (c *runCommand) run(ctx context.Context, args []string) error {
 	if guessed {
 		c.err.Warnf("%s is not in UTF-8, and was read as Windows-1252", path)
 	}
-	c.request.Name = runtime.ScriptAddress
-	c.request.Arguments = rawjson.Set(nil, "code", rawjson.Quote(string(code)))
 	c.request.WantProgress = !c.quiet
 	c.request.Answers = !c.noInput
 	c.request.Dir, _ = os.Getwd() // only a server with "share": "caller" uses it
@@ -78,7 +76,7 @@ func (c *runCommand) run(ctx context.Context, args []string) error {
 		c.request.LogLevel = "debug"
 	}
 	err = c.launcher.WithNode(ctx, daemon.AllSources, func(client *admin.Client) error {
-		return c.runOn(ctx, client, path)
+		return c.runOn(ctx, client, path, string(code))
 	})
 	if c.format.json {
 		c.printJSONFailure(err)
@@ -86,9 +84,9 @@ func (c *runCommand) run(ctx context.Context, args []string) error {
 	return err
 }
 
-func (c *runCommand) runOn(ctx context.Context, client *admin.Client, path string) error {
+func (c *runCommand) runOn(ctx context.Context, client *admin.Client, path, code string) error {
 	listener := admin.Listener{Notice: c.showNotice, Question: c.newPrompt(path).Answer}
-	result, err := admin.Call.Stream(ctx, client, c.request, listener)
+	result, err := admin.RunScript.Stream(ctx, client, admin.ScriptRequest{Code: code, Options: c.request}, listener)
 	if errors.Is(err, terminal.ErrInterrupted) {
 		return errors.New("the script was cancelled; 'meshlite calls' shows which of its calls had run")
 	}

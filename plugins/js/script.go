@@ -25,7 +25,7 @@ import (
 const (
 	scriptFile = "script/main.ts"
 
-	maxTypeScript = 128 * tool.KiB
+	maxTypeScript = 64 * tool.KiB
 	// maxTokens bounds the depth of esbuild's stack, since each level of nesting takes a token.
 	maxTokens = 10_000
 	// maxNesting refuses sooner, and for less memory, what is plainly too deep.
@@ -36,12 +36,15 @@ const (
 	maxEnums = 100
 	// maxRereadBytes bounds what esbuild reads if each construct that it parses twice is within the last.
 	maxRereadBytes = 1 << 20
-	// maxQuickSource is parsed so soon that it need not wait for a larger one.
-	maxQuickSource = 4 << 10
+	// A source within these two is parsed so soon that it need not wait for a larger one.
+	maxQuickSource  = 4 << 10
+	maxQuickRereads = 2
 )
 
-// stripSlots keeps large scripts from taking every processor, and bounds the memory of their stacks.
-var stripSlots = make(chan struct{}, max(1, min(runtime.GOMAXPROCS(0)/2, 4)))
+// These slots keep scripts from taking every processor, and bound the memory of esbuild's stacks.
+var quickSlots, largeSlots = newSlots(), newSlots()
+
+func newSlots() chan struct{} { return make(chan struct{}, max(1, min(runtime.GOMAXPROCS(0)/4, 4))) }
 
 func (b *bundler) ScriptModule(ctx context.Context) ([]byte, error) {
 	if made := b.scriptModule.Load(); made != nil {
@@ -58,13 +61,15 @@ func (*bundler) StripTypes(ctx context.Context, source string) (plugins.Stripped
 	if err := checkBounds(source); err != nil {
 		return plugins.Stripped{}, err
 	}
-	if len(source) > maxQuickSource {
-		select {
-		case stripSlots <- struct{}{}:
-			defer func() { <-stripSlots }()
-		case <-ctx.Done():
-			return plugins.Stripped{}, tool.Interrupted(ctx, tool.NotRun)
-		}
+	slots := largeSlots
+	if len(source) <= maxQuickSource && countRereads(source) <= maxQuickRereads {
+		slots = quickSlots
+	}
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+	case <-ctx.Done():
+		return plugins.Stripped{}, tool.Interrupted(ctx, tool.NotRun)
 	}
 	result := api.Transform(source, api.TransformOptions{
 		Loader: api.LoaderTS,

@@ -124,7 +124,7 @@ func TestAFailedScriptGivesItsLineAndItsCalls(t *testing.T) {
 	for end, want := range map[string][]string{
 		"s.missing.deeper": {"TypeError", "at line 7: s.missing.deeper", ran},
 		"function f() {\n  throw new Error('mine')\n}\nf()":               {"mine\n    at line 8: throw", "at line 10: f()", ran},
-		"console.log('before'); throw {own: 1}":                           {`{"own":1}`, ran, "\nbefore"},
+		"console.log('before'); throw {own: 1}":                           {`{"own":1}`, "after line 6", ran, "\nbefore"},
 		"\nawait tools.math__add({a: 1, b: -1})":                          {"(tool_error, unknown)", "at line 8", ran, "(line 8): the tool failed"},
 		"await tools.bad__crash()":                                        {"it broke (crashed, unknown)", "at line 7", "2. bad__crash {} (line 7): crashed, and may have run"},
 		"await tools.math_add({})":                                        {`did you mean "math__add"?`, "(not_found, not_run)", "at line 7"},

@@ -20,6 +20,7 @@ func TestRunRunsAFileWithOrWithoutANode(t *testing.T) {
 	a := author{t: t, home: t.TempDir(), dir: writeFiles(t, map[string]string{
 		"saved.ts":  saved,
 		"throws.js": "await tools.greet__hello({ name: 'a' })\nnothing()",
+		"floods.js": "console.log('before'); return 'x'.repeat(2 << 20)",
 		"binary":    "\x7fELF\x00\x00\x01",
 		"greet.ts": `import { tool } from "meshlite";
 			tool("hello", { input: { type: "object" } }, ({ name }: any) => "Hello, " + name);`,
@@ -56,6 +57,9 @@ func TestRunRunsAFileWithOrWithoutANode(t *testing.T) {
 	a.want(1, "run throws.js", "ReferenceError", "at line 2: nothing()", `1. greet__hello {"name":"a"} (line 1): ok`)
 	a.want(1, "run saved.ts --as token:stranger", "not_found")
 	a.want(1, "run saved.ts --as token:banned --json", `"code": "denied"`)
+	a.want(1, "call greet/hello name=a --as token:stranger", "not_found")
+	a.want(0, "call greet/hello name=a --as local", "Hello, a")
+	a.want(1, "run floods.js", "limits.scriptOutput", "It had printed:\nbefore")
 	a.want(0, "connect cursor --expose code", `"--expose"`, `"code"`)
 	a.want(0, "connect cursor --http --expose code", address+"/mcp?expose=code")
 }

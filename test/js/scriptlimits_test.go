@@ -83,7 +83,7 @@ func TestAScriptsClockCountsSleepAndNotItsWaitsForTools(t *testing.T) {
 	// The tool outlasts a script that begins after it, and sleeps until it is stopped.
 	nodetest.AddHandler(t, node, "slow/wait", func(context.Context, *tool.Call) (tool.Result, error) {
 		_, err := node.RunScript(t.Context(), `await new Promise((r) => setTimeout(r, 1e9))`)
-		nodetest.WantFailure(t, err, tool.Timeout, tool.Unknown, "limits.scriptTimeout", "No call had run")
+		nodetest.WantFailure(t, err, tool.Timeout, tool.Unknown, "limits.scriptTimeout", "after line 1", "No call had run")
 		return tool.Text("waited"), nil
 	})
 	wantScript(t, node, `return tools.slow__wait()`, "waited")

@@ -3,6 +3,7 @@
 import { HostError, hostCall } from "../core/host.ts";
 import { startStep } from "../core/loop.ts";
 import { native } from "../core/native.ts";
+import { toJSON } from "./json.ts";
 
 const { parse, stringify } = JSON;
 
@@ -49,9 +50,18 @@ export function unfinishedCalls(): string {
   return [...unfinished].join();
 }
 
+/** Tells the host where the script is, with a label that is of no call. */
+export function notePlace(): void {
+  try {
+    hostCall("tools_call", stringify({ number: 0, stack: new Error().stack }), "{}");
+  } catch {
+    // A script that can make no calls can still go on.
+  }
+}
+
 async function call(name: string, args: unknown): Promise<unknown> {
   const stack = new Error().stack ?? "";
-  const json = stringify(args ?? {}) ?? "null";
+  const json = toJSON(args ?? {}, "the arguments") ?? "null";
   const number = ++callCount;
   unfinished.add(number);
   try {

@@ -52,7 +52,8 @@ func (s *script) toolNames() []string {
 // A callLabel is what the guest gives as a call's address. It tells a failure's reader which call it was.
 type callLabel struct {
 	Name string `json:"name"`
-	// Number counts the script's calls in the order in which it made them, from 1.
+	// Number counts the script's calls in the order in which it made them, from 1. With 0 the
+	// guest calls nothing, and only says where the script is.
 	Number int `json:"number"`
 	// Stack is where it made this one.
 	Stack string `json:"stack"`
@@ -65,6 +66,10 @@ func (callersTools) Call(ctx context.Context, call *tool.Call) (tool.Result, err
 	if err := json.Unmarshal([]byte(call.Name), &label); err != nil || len(label.Name) > maxName {
 		return tool.Result{}, tool.Errorf(tool.Invalid, tool.NotRun, "%.100q is not the name of a tool", label.Name)
 	}
+	s.notePlace(label.Stack)
+	if label.Number == 0 {
+		return tool.Text(""), nil
+	}
 	record, err := s.beginCall(label, call.Arguments)
 	if err != nil {
 		return tool.Result{}, err
@@ -74,6 +79,12 @@ func (callersTools) Call(ctx context.Context, call *tool.Call) (tool.Result, err
 	defer s.mu.Unlock()
 	record.end(result, err)
 	return result, err
+}
+
+func (s *script) notePlace(stack string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastPlace = excerpt(stack, maxStack)
 }
 
 // beginCall counts a call against the limit, and records it.

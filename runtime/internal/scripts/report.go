@@ -29,6 +29,12 @@ const (
 	maxThrown = 16 << 10
 )
 
+// These are what the guest gives in the place of a value. See plugins/js/script/main.ts.
+const (
+	unparsedMark = "unparsed"
+	noValueMark  = "undefined"
+)
+
 // A callRecord is what a report says of one of a script's calls.
 type callRecord struct {
 	callLabel
@@ -73,8 +79,13 @@ func (s *script) reportLocked(result tool.Result, err error) (tool.Result, error
 		return s.failedResultLocked(result.Text()), nil
 	}
 
-	// The guest gives the numbers of the calls that it left under way, and on the next line its value.
-	unfinished, value, _ := strings.Cut(result.Text(), "\n")
+	// The guest gives the numbers of the calls that it left under way, on the next line any mark, and then its value.
+	unfinished, rest, _ := strings.Cut(result.Text(), "\n")
+	mark, value, _ := strings.Cut(rest, "\n")
+	if mark == unparsedMark {
+		s.unparsed = len(s.calls) == 0 // A script can forge the mark, and must not be run twice.
+		return s.failedResultLocked(value), nil
+	}
 	if tool.Size(len(value)+len(s.console)) > s.cfg.Limits.ScriptOutput {
 		return tool.Result{}, s.withCallsLocked(s.tooMuchOutput())
 	}
@@ -85,6 +96,9 @@ func (s *script) reportLocked(result tool.Result, err error) (tool.Result, error
 	if unfinished != "" {
 		texts = append(texts, s.describeUnfinishedLocked(strings.Split(unfinished, ",")))
 	}
+	if mark == noValueMark && len(s.console) == 0 && s.source.definesFunction() {
+		texts = append(texts, noValueAdvice)
+	}
 	return resultOf(texts), nil
 }
 
@@ -93,6 +107,11 @@ func (s *script) failedResultLocked(thrown string) tool.Result {
 	if len(text) > maxThrown {
 		text = excerpt(text, maxThrown) + s.placeOf("at", thrown)
 	}
+	line := s.source.firstLine(thrown)
+	if line == 0 { // Only an Error has a stack trace.
+		text += s.placeOf("at or after", s.lastPlace)
+	}
+	text += adviceFor(thrown, s.source.line(line))
 	if strings.HasPrefix(thrown, "SyntaxError") && s.source.notStripped != "" {
 		text += "\nThe script was read as JavaScript, not TypeScript: " + s.source.notStripped + "."
 	}
@@ -137,7 +156,7 @@ func (s *script) reword(err error) *tool.Error {
 }
 
 // withCallsLocked returns a failure with the script's place and its calls. The journal and traces
-// keep such a message, so it quotes no code, arguments or output.
+// keep such a message, so it quotes no code, arguments or output. See [WithConsole].
 func (s *script) withCallsLocked(cause *tool.Error) *tool.Error {
 	failure := *cause
 	// The engine interrupts a loop at its head, which has no place of its own unless it has a condition.
@@ -147,9 +166,12 @@ func (s *script) withCallsLocked(cause *tool.Error) *tool.Error {
 			place = s.placeOf("at", call.Stack)
 		}
 	}
+	place = cmp.Or(place, s.placeOf("at or after", s.lastPlace))
 	const withArguments = false
-	// The code and the outcome follow a message, and must not seem to be those of the last call.
-	failure.Message += place + "\n\n" + s.describeCallsLocked(withArguments) + "\n\nThe script failed"
+	failure.Message += place + "\n\n" + s.describeCallsLocked(withArguments) + failureEnd
+	if len(s.console) > 0 {
+		failure.Cause = newPrinted(s.consoleTextLocked(), failure.Cause)
+	}
 	if len(s.calls) > 0 {
 		failure.Outcome = tool.Unknown
 	}

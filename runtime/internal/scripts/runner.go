@@ -85,7 +85,7 @@ func (r *Runner) Call(ctx context.Context, call *tool.Call) (tool.Result, error)
 	if tool.Size(len(code)) > maxCode {
 		return tool.Result{}, tool.Errorf(tool.TooLarge, tool.NotRun, "the script has %d bytes, and the limit is %s", len(code), maxCode)
 	}
-	leave, err := r.shares.enter(ctx, call)
+	own, leave, err := r.shares.enter(ctx, call)
 	if err != nil {
 		return tool.Result{}, err
 	}
@@ -94,7 +94,17 @@ func (r *Runner) Call(ctx context.Context, call *tool.Call) (tool.Result, error)
 	if err != nil {
 		return tool.Result{}, err
 	}
-	source, err := prepare(ctx, r.cfg.Bundler, code)
+
+	// Types are stripped outside the sandbox, so only from a script that the engine cannot read as it is.
+	source := newSource(code)
+	if !source.hasTypeArguments() {
+		attempt := newScript(&r.cfg, call, source)
+		result, err := attempt.run(ctx, plugin)
+		if !attempt.unparsed {
+			return result, err
+		}
+	}
+	err = own.inTurn(ctx, func() error { return source.stripTypes(ctx, r.cfg.Bundler) })
 	if syntax, ok := errors.AsType[*syntaxError](err); ok {
 		return tool.Failure(syntax.Error() + "\n\n" + noCalls), nil
 	}

@@ -19,6 +19,8 @@ const (
 	// interruptGrace is how long a stopped script may go on computing, for the engine to interrupt it
 	// and say where it was. The engine never looks up from some of its own functions.
 	interruptGrace = time.Second
+	// unwindGrace is how long it may take from then on. The engine frees a script's values before it says where it was.
+	unwindGrace = 5 * time.Second
 	// A script is interrupted when it has less than memoryReserve left, or a quarter of a small limit,
 	// since it takes memory to say where it was.
 	memoryReserve = 4 * tool.MiB
@@ -38,6 +40,8 @@ type script struct {
 	// stopped says which limit the script has passed, or is nil.
 	stopped *tool.Error
 	waiting bool
+	// unwinding says that the engine has been told to interrupt the script.
+	unwinding bool
 	// timer stops the script when its time is up. Once it is stopped, timer ends its grace.
 	timer *time.Timer
 	// timeLeft is as of resumedAt, which is zero while the clock is paused.
@@ -46,7 +50,11 @@ type script struct {
 	console   []byte
 	// thrown has a stack trace of where the script ended, if that is known.
 	thrown string
-	calls  []*callRecord
+	// lastPlace has a stack trace of where it last made a call or set a timer.
+	lastPlace string
+	calls     []*callRecord
+	// unparsed says that the engine found a syntax error, so that none of the script has run.
+	unparsed bool
 }
 
 var _ scripting.Monitor = (*script)(nil)
@@ -136,6 +144,10 @@ func (s *script) ShouldInterrupt(memory tool.Size) bool {
 	defer s.mu.Unlock()
 	if limit := s.cfg.Limits.ScriptMemory; memory > limit-min(memoryReserve, limit/4) {
 		s.stopLocked(s.outOfMemory())
+	}
+	if s.stopped != nil && !s.unwinding {
+		s.unwinding = true
+		s.timer.Reset(unwindGrace)
 	}
 	return s.stopped != nil
 }

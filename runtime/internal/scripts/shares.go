@@ -28,19 +28,31 @@ type shareKey struct {
 
 type share struct {
 	slots    chan struct{} // holds a value for each script that runs
+	turn     chan struct{} // holds a value while one of them is worked on outside the sandbox
 	admitted int
 }
 
+// inTurn does work that nothing can interrupt, for one of the caller's scripts at a time.
+func (s *share) inTurn(ctx context.Context, work func() error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+		return work()
+	case <-ctx.Done():
+		return tool.Interrupted(ctx, tool.NotRun)
+	}
+}
+
 // enter waits until the caller has room for one more script, which then ends with leave.
-func (s *shares) enter(ctx context.Context, call *tool.Call) (leave func(), err error) {
+func (s *shares) enter(ctx context.Context, call *tool.Call) (own *share, leave func(), err error) {
 	key := shareKey{tenant: call.Caller.Tenant, identity: call.Caller.Principal().Identity, depth: call.Route.Depth}
-	own := s.admit(key)
+	own = s.admit(key)
 	if own == nil {
-		return nil, tool.Errorf(tool.Overloaded, tool.NotRun, "the caller has %d scripts in flight, its limit (limits.sourceCalls)", s.admitted)
+		return nil, nil, tool.Errorf(tool.Overloaded, tool.NotRun, "the caller has %d scripts in flight, its limit (limits.sourceCalls)", s.admitted)
 	}
 	select {
 	case own.slots <- struct{}{}:
-		return func() {
+		return own, func() {
 			<-own.slots
 			s.dismiss(key)
 		}, nil
@@ -48,7 +60,7 @@ func (s *shares) enter(ctx context.Context, call *tool.Call) (leave func(), err 
 		s.dismiss(key)
 		failure := tool.Interrupted(ctx, tool.NotRun)
 		failure.Message += ", while the script waited for its caller's others (limits.pluginInstances)"
-		return nil, failure
+		return nil, nil, failure
 	}
 }
 
@@ -61,7 +73,7 @@ func (s *shares) admit(key shareKey) *share {
 	}
 	own := s.byOwner[key]
 	if own == nil {
-		own = &share{slots: make(chan struct{}, s.running)}
+		own = &share{slots: make(chan struct{}, s.running), turn: make(chan struct{}, 1)}
 		s.byOwner[key] = own
 	}
 	if own.admitted == s.admitted {

@@ -42,10 +42,13 @@ func (e *syntaxError) Error() string { return e.text }
 var lineBreaks = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // markdownFence matches the fence that models often put around code. No script that works looks like that.
-var markdownFence = regexp.MustCompile("^(\\s*)```\\w*(\n(?s:.*)\n)\\s*```\\s*$")
+var markdownFence = regexp.MustCompile("^(\\s*)```\\w*[ \t]*(\n(?s:.*))```\\s*$")
 
-// prepare strips a script's types. If its text is at fault, the error is a [*syntaxError].
-func prepare(ctx context.Context, bundler plugins.Bundler, code string) (*source, error) {
+// typeArguments matches a call such as "new Set<string>(list)", which JavaScript would take for two comparisons.
+var typeArguments = regexp.MustCompile(`[\w$\])]<[^()]*[^()=]>\(`)
+
+// newSource returns a script as JavaScript.
+func newSource(code string) *source {
 	code = lineBreaks.Replace(strings.TrimPrefix(code, "\ufeff"))
 	if rest, isExecutable := strings.CutPrefix(code, "#!"); isExecutable {
 		code = "//" + rest
@@ -53,28 +56,35 @@ func prepare(ctx context.Context, bundler plugins.Bundler, code string) (*source
 	if fenced := markdownFence.FindStringSubmatch(code); fenced != nil {
 		code = fenced[1] + fenced[2]
 	}
-	s := &source{written: code}
-	function := functionStart + code + functionEnd
-	stripped, err := bundler.StripTypes(ctx, function)
+	return &source{
+		written:    code,
+		javaScript: functionStart + code + functionEnd,
+		lineOf:     func(line, _ int) int { return line },
+	}
+}
+
+// hasTypeArguments reports whether the script may be TypeScript that also parses as JavaScript.
+func (s *source) hasTypeArguments() bool {
+	return strings.Contains(s.written, ">(") && typeArguments.MatchString(s.written)
+}
+
+// stripTypes reads the script as TypeScript. If its text is at fault, the error is a [*syntaxError].
+func (s *source) stripTypes(ctx context.Context, bundler plugins.Bundler) error {
+	stripped, err := bundler.StripTypes(ctx, s.javaScript)
 	failure, _ := errors.AsType[*tool.Error](err)
 	switch {
 	case err == nil && stripped.Fault != "":
-		return nil, &syntaxError{s.describeFault(stripped.Fault, stripped.FaultLine)}
+		return &syntaxError{s.describeFault(stripped.Fault, stripped.FaultLine)}
 	case err == nil:
 		s.javaScript = stripped.Code
 		s.lineOf = stripped.LineOf
 	case failure != nil && failure.Code == tool.TooLarge:
-		// It may well be JavaScript, which the engine parses within the sandbox's bounds.
-		s.javaScript = function
-		s.lineOf = func(line, _ int) int { return line }
 		s.notStripped = failure.Message
 	default:
-		return nil, err
+		return err
 	}
-	return s, nil
+	return nil
 }
-
-var moduleSyntax = regexp.MustCompile(`^\s*(import|export)\b`)
 
 func (s *source) describeFault(fault string, line int) string {
 	lastLine := strings.Count(strings.TrimRight(s.written, "\n"), "\n") + 1
@@ -84,10 +94,7 @@ func (s *source) describeFault(fault string, line int) string {
 		line = lastLine
 	}
 	text := fmt.Sprintf("SyntaxError: %s\n    at %s", fault, s.quoteLine(line))
-	if moduleSyntax.MatchString(s.line(line)) {
-		text += "\nA script is the body of a function: it has no imports or exports, and ends with return."
-	}
-	return text
+	return text + adviceFor(text, s.line(line))
 }
 
 // line returns the text of a line, counted from 1, or "".

@@ -17,7 +17,7 @@ import (
 // operations lists what a server serves.
 func operations() []handler {
 	return []handler{
-		describe, HandOver, Status, Restart, SignIn, Tools, AwaitTool, Explain, Call,
+		describe, HandOver, Status, Restart, SignIn, Tools, AwaitTool, Explain, Call, RunScript,
 		HeldTools, Approve,
 		Invite, Join, Peers, RemovePeer,
 		NeedsCredentials, CreateToken, Tokens, RevokeToken, Login, FinishLogin, Logout,
@@ -150,6 +150,19 @@ var Explain = define("explain", func(ctx context.Context, e *exchange, r CallReq
 var Call = define("call", func(ctx context.Context, e *exchange, r CallRequest) (json.RawMessage, error) {
 	backToClient := func(call *tool.Call) { call.Back = e }
 	result, err := e.node.Call(ctx, r.Name, r.Arguments, r.apply, backToClient)
+	return result.JSON, err
+})
+
+// A ScriptRequest is a script, with the options of its call.
+type ScriptRequest struct {
+	Code    string      `json:"code"`
+	Options CallRequest `json:"options"`
+}
+
+// RunScript is [Call] for a script.
+var RunScript = define("script", func(ctx context.Context, e *exchange, r ScriptRequest) (json.RawMessage, error) {
+	backToClient := func(call *tool.Call) { call.Back = e }
+	result, err := e.node.RunScript(ctx, r.Code, r.Options.apply, backToClient)
 	return result.JSON, err
 })
 
