@@ -69,8 +69,10 @@ func TestNothingCrossesBetweenTenants(t *testing.T) {
 		{"resources and prompts", crossByResources},
 		{"approvals", crossByApprovals},
 		{"schedules", crossBySchedules},
+		{"the first token", crossByFirstToken}, // The host has none of its own until the next.
 		{"tokens and sessions", crossByHTTP},
 		{"erasure", crossByErasure},
+		{"from the longer name", crossFromTheLongerName},
 		// These leave the host with more than it had.
 		{"notices", crossByNotices},
 		{"cut results", crossByCutResults},
@@ -80,13 +82,13 @@ func TestNothingCrossesBetweenTenants(t *testing.T) {
 		// A scan by the shorter name is the one that could find the other's keys.
 		t.Run(way.name, func(t *testing.T) { way.cross(t, newCrossing(t, node, "acme2", "acme")) })
 	}
-	t.Run("from the longer name", func(t *testing.T) {
-		skipIfShort(t)
-		c := newCrossing(t, newCrossingHost(t), "acme", "acme2")
-		for _, cross := range []func(*testing.T, crossing){crossByTasks, crossBySignals, crossByCalls, crossByState, crossByHTTP} {
-			cross(t, c)
-		}
-	})
+}
+
+func crossFromTheLongerName(t *testing.T, c crossing) {
+	c = newCrossing(t, c.node, c.other.Name(), c.owner.Name())
+	for _, cross := range []func(*testing.T, crossing){crossByTasks, crossBySignals, crossByCalls, crossByState, crossByHTTP} {
+		cross(t, c)
+	}
 }
 
 func crossByCalls(t *testing.T, c crossing) {
@@ -147,6 +149,7 @@ func crossBySearch(t *testing.T, c crossing) {
 func crossByTasks(t *testing.T, c crossing) {
 	ctx := t.Context()
 	id := c.owner.startRun("signal|go")
+	earlier := len(must(c.node.Tasks(ctx)))
 	hosts := must(c.node.StartTask(ctx, "agent/run", script("signal|go"))).ID
 	for _, foreign := range []string{id, hosts, "../../../" + c.owner.Name() + "/task/record/" + id} {
 		_, err := c.other.Task(ctx, foreign)
@@ -162,7 +165,7 @@ func crossByTasks(t *testing.T, c crossing) {
 	_, err := c.node.Task(ctx, id)
 	wantNotFound(t, err)
 	wantEqual(t, "the other's tasks", len(must(c.other.Tasks(ctx))), 0)
-	wantEqual(t, "the host's tasks", len(must(c.node.Tasks(ctx))), 1)
+	wantEqual(t, "the host's tasks", len(must(c.node.Tasks(ctx))), earlier+1)
 	wantEqual(t, "the owner's task", must(c.owner.Tasks(ctx))[0].Status, runtime.TaskWorking)
 }
 
@@ -306,12 +309,17 @@ func crossBySchedules(t *testing.T, c crossing) {
 	wantEqual(t, "the owner's schedule", must(c.owner.Schedules(ctx))["nightly"].Cron, "@daily")
 }
 
+func crossByFirstToken(t *testing.T, c crossing) {
+	c.owner.bearer("ci", "**")
+	initialize := nodetest.NewClient(t, nodetest.Legacy, "").FormatInitialize()
+	wantEqual(t, "a host with no tokens", nodetest.Post(t, serve(t, c.node.Handler()), initialize).StatusCode, http.StatusOK)
+}
+
 func crossByHTTP(t *testing.T, c crossing) {
 	urls := []string{c.owner.serve(), c.other.serve(), serve(t, c.node.Handler())}
 	initialize := nodetest.NewClient(t, nodetest.Legacy, "").FormatInitialize()
 	wantEqual(t, "a tenant with no tokens", nodetest.Post(t, urls[0], initialize).StatusCode, http.StatusUnauthorized)
 	tokens := [][]string{c.owner.bearer("ci", "**"), c.other.bearer("ci", "**")}
-	wantEqual(t, "a host with no tokens", nodetest.Post(t, urls[2], initialize).StatusCode, http.StatusOK)
 	tokens = append(tokens, nodetest.BearerToken(t, c.node, "ci", "**"))
 	for i, url := range urls {
 		for j, token := range tokens {

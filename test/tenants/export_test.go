@@ -56,6 +56,7 @@ func writeExport(keysAndValues ...string) []byte {
 }
 
 func TestATenantMovesToAnotherNode(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const secret = "acme's own key"
 	encrypted := func(key string) runtime.Config {
@@ -71,9 +72,6 @@ func TestATenantMovesToAnotherNode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if name == "between keys" {
-				skipIfShort(t)
-			}
 			from, to := nodetest.NewWithPlugins(t, configs[0]), nodetest.NewWithPlugins(t, configs[1])
 			nodetest.AddHandler(t, from, "billing/charge", nodetest.Says("charged before"))
 			nodetest.AddHandler(t, to, "billing/charge", nodetest.Says("charged after"))

@@ -106,6 +106,7 @@ func TestAPluginGetsNothingOfTheHost(t *testing.T) {
 }
 
 func TestReplacingAPlugin(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	settings, shared := nodetest.SharedStore(t)
 	node := nodetest.NewWithPlugins(t, runtime.Config{Store: settings})
@@ -155,7 +156,7 @@ func TestReplacingAPlugin(t *testing.T) {
 
 func TestATenantsEventsAreInItsOwnJournalAndItsHosts(t *testing.T) {
 	t.Parallel()
-	node := nodetest.NewWithPlugins(t, runtime.Config{})
+	node := nodetest.New(t, runtime.Config{})
 	acme, other := newCustomer(t, node, "acme"), newCustomer(t, node, "acme2")
 	describe := func(events []runtime.Event, err error) string {
 		testkit.Must(t, err)
@@ -165,7 +166,7 @@ func TestATenantsEventsAreInItsOwnJournalAndItsHosts(t *testing.T) {
 		}
 		return strings.Join(words, ", ")
 	}
-	acme.install("crm", agent(t))
+	acme.install("crm", tiny())
 	acme.bearer("ci")
 	testkit.Must(t, acme.Remove(t.Context(), "crm"))
 	const ofAcme = "acme source.installed crm, acme token.created ci, acme source.removed crm"

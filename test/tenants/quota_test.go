@@ -84,8 +84,7 @@ func TestBadQuotasAreRefused(t *testing.T) {
 }
 
 func TestNestedCallsCountAgainstTheQuota(t *testing.T) {
-	t.Parallel()
-	node := nodetest.NewWithPlugins(t, runtime.Config{})
+	node := parallelOnCommonHost(t)
 	gate := nodetest.AddGate(t, node, "billing/charge")
 	gate.Open()
 	// A day's quota does not refill while a busy machine runs the test.
@@ -107,6 +106,7 @@ func TestNestedCallsCountAgainstTheQuota(t *testing.T) {
 }
 
 func TestCallsAndTokensAreCountedAcrossReplicasAndRestarts(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	model := mockModel(t)
 	startReplica := newReplicas(t)
@@ -174,17 +174,16 @@ func TestProcessorTimeIsBoundedAcrossRestarts(t *testing.T) {
 }
 
 func TestInstancesAndMemoryAreBoundedForAllOfATenantsPlugins(t *testing.T) {
-	t.Parallel()
-	node := nodetest.NewWithPlugins(t, runtime.Config{})
-	gate := nodetest.AddGate(t, node, "slow/work")
-	acme := limited(t, node, "acme", runtime.TenantLimits{Instances: 1, Memory: 48 * tool.MiB})
+	node := parallelOnCommonHost(t)
+	gate := nodetest.AddGate(t, node, "slow/instance")
+	acme := limited(t, node, "one-instance", runtime.TenantLimits{Instances: 1, Memory: 48 * tool.MiB})
 	globex := limited(t, node, "globex", runtime.TenantLimits{})
 	acme.install("agent", agent(t))
 	acme.install("second", agent(t))
 	globex.install("agent", agent(t))
 
 	held := make(chan string, 1)
-	go func() { held <- acme.tryFollow("call|slow/work") }()
+	go func() { held <- acme.tryFollow("call|slow/instance") }()
 	testkit.Receive(t, "the first call to hold the instance", gate.Entered)
 	nodetest.WantFailure(t, acme.callError("second/plain", runtime.WithTimeout(200*time.Millisecond)), tool.Timeout, tool.NotRun)
 	wantEqual(t, "the neighbour's call", globex.follow("hog|64"), fmt.Sprint(64<<20))
@@ -224,20 +223,19 @@ func TestStateIsBoundedForAllOfATenantsPlugins(t *testing.T) {
 }
 
 func TestUnfinishedTasksAreBounded(t *testing.T) {
-	t.Parallel()
-	node := nodetest.NewWithPlugins(t, runtime.Config{})
-	gate := nodetest.AddGate(t, node, "slow/work")
-	acme := limited(t, node, "acme", runtime.TenantLimits{Tasks: 3})
+	node := parallelOnCommonHost(t)
+	gate := nodetest.AddGate(t, node, "slower/task")
+	acme := limited(t, node, "three-tasks", runtime.TenantLimits{Tasks: 3})
 	acme.install("agent", agent(t))
 	waiting := acme.startRun("signal|go")
 	acme.awaitMessage(waiting, "go")
-	acme.follow("start|slow/work||24h")
+	acme.follow("start|slower/task||24h")
 
 	var starters sync.WaitGroup
 	var started atomic.Int32
 	for range 10 {
 		starters.Go(func() {
-			if _, err := acme.StartTask(t.Context(), "slow/work", nil); err == nil {
+			if _, err := acme.StartTask(t.Context(), "slower/task", nil); err == nil {
 				started.Add(1)
 			}
 		})
@@ -256,7 +254,7 @@ func TestUnfinishedTasksAreBounded(t *testing.T) {
 func TestPluginsModulesAndSchedulesAreBounded(t *testing.T) {
 	t.Parallel()
 	start := newReplicas(t)
-	plugin := agent(t)
+	plugin := tiny()
 	size := tool.Size(len(plugin.Module))
 	nodes := []*runtime.Node{start(), start()}
 	acme := limited(t, nodes[0], "acme", runtime.TenantLimits{Plugins: 2, Schedules: 2})

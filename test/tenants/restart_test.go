@@ -201,16 +201,10 @@ func TestAChangeOnOneReplicaReachesTheOthers(t *testing.T) {
 }
 
 func TestAPluginIsFetchedFromTheStoreWhenTheCacheLacksIt(t *testing.T) {
-	skipIfShort(t)
 	t.Parallel()
-	cfg := runtime.Config{}
-	nodetest.SharePluginCache(t)(&cfg)
+	cfg := runtime.Config{DataDir: t.TempDir()}
 	node := nodetest.New(t, cfg)
-	// A custom section makes the module this test's alone, and leaves its compiled code as it is.
-	plugin := agent(t)
-	section := "\x04note" + filepath.Base(filepath.Dir(cfg.DataDir))
-	plugin.Module = append(append(plugin.Module, 0, byte(len(section))), section...)
-	newCustomer(t, node, "acme").install("agent", plugin)
+	newCustomer(t, node, "acme").install("agent", tiny())
 	digest := must(openCustomer(t, node, "acme").Plugins(t.Context()))[0].Plugin.SHA256
 	cached := filepath.Join(cfg.DataDir, "plugins", "module-"+digest+".cache", "module.wasm")
 
@@ -221,10 +215,8 @@ func TestAPluginIsFetchedFromTheStoreWhenTheCacheLacksIt(t *testing.T) {
 		testkit.Must(t, node.Close())
 		testkit.Must(t, spoil())
 		node = nodetest.New(t, cfg)
-		wantEqual(t, "the call", openCustomer(t, node, "acme").follow("version"), "version-one")
+		wantEqual(t, "the call", openCustomer(t, node, "acme").follow(), "tiny")
 	}
-	testkit.Must(t, node.Close())
-	testkit.Must(t, os.RemoveAll(filepath.Dir(cached)))
 }
 
 // tenantKeys returns the keys that a store has because of tenants.

@@ -21,8 +21,7 @@ import (
 )
 
 func TestTheHostSeesOnlyTheTenant(t *testing.T) {
-	t.Parallel()
-	node := nodetest.NewWithPlugins(t, runtime.Config{})
+	node := parallelOnCommonHost(t)
 	nodetest.AddHandler(t, node, "who/am", describesCaller)
 	nodetest.AddHandler(t, node, "who/relayed", func(ctx context.Context, _ *tool.Call) (tool.Result, error) {
 		return node.Call(ctx, "who/am", nil)
@@ -54,7 +53,7 @@ func TestTheHostSeesOnlyTheTenant(t *testing.T) {
 func TestWhatIsSharedFollowsTheHost(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	node := nodetest.NewWithPlugins(t, runtime.Config{})
+	node := nodetest.New(t, runtime.Config{})
 	acme := newCustomer(t, node, "acme", "billing/c*", "agent/version")
 	wantEqual(t, "at first", acme.addresses(), "")
 	for _, address := range []string{"billing/charge", "billing/credit", "billing/refund", "agent/version"} {
@@ -72,7 +71,7 @@ func TestWhatIsSharedFollowsTheHost(t *testing.T) {
 	testkit.Must(t, node.SetAccess(nil))
 
 	// A plugin of the tenant's own hides the host's source of that name, and only from this tenant.
-	acme.install("agent", agent(t))
+	acme.install("agent", tiny())
 	wantNotFound(t, acme.callError("agent/version"))
 	wantEqual(t, "the host's call", nodetest.CallText(t, node, "agent/version", nil), "the host's")
 	testkit.Must(t, acme.Remove(ctx, "agent"))
@@ -125,15 +124,14 @@ func TestOnlySharedResourcesCanBeRead(t *testing.T) {
 }
 
 func TestASharedToolAsksAndRunsAsATask(t *testing.T) {
-	t.Parallel()
+	node := parallelOnCommonHost(t)
 	ctx := t.Context()
-	node := nodetest.NewWithPlugins(t, runtime.Config{})
 	nodetest.AddHandler(t, node, "ask/blocks", nodetest.AsksForName)
 	nodetest.AddHandler(t, node, "ask/rounds", nodetest.RequiresName)
 	hosts := agent(t)
 	hosts.Tasks = map[string]tool.TaskMode{"plain": tool.TaskRequired}
 	testkit.Must(t, node.AddPlugin(ctx, "agent", hosts))
-	acme := newCustomer(t, node, "acme", "ask/*", "agent/*")
+	acme := newCustomer(t, node, "asks", "ask/*", "agent/*")
 	answers := runtime.WithAnswers(func(context.Context, tool.Method, json.RawMessage) (json.RawMessage, error) {
 		return json.RawMessage(`{"action":"accept"}`), nil
 	})
@@ -144,7 +142,7 @@ func TestASharedToolAsksAndRunsAsATask(t *testing.T) {
 	wantEqual(t, "a call of a durable tool", acme.text("agent/run", script("version")), "version-one")
 
 	id := acme.startRun("signal|go")
-	wantNotFound(t, newCustomer(t, node, "acme2", "agent/*").SignalTask(ctx, id, "go", 0))
+	wantNotFound(t, newCustomer(t, node, "asks2", "agent/*").SignalTask(ctx, id, "go", 0))
 	testkit.Must(t, acme.SignalTask(ctx, id, "go", 1))
 	wantEqual(t, "the host's run", acme.reply(id), "1")
 
@@ -159,6 +157,7 @@ func TestASharedToolAsksAndRunsAsATask(t *testing.T) {
 }
 
 func TestPeersAndTenants(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	hub := nodetest.NewMeshNode(t, "hub", nodetest.SharePluginCache(t), func(cfg *runtime.Config) { cfg.Mesh.Export = []string{"**"} })
 	far := nodetest.NewMeshNode(t, "far", nodetest.SharePluginCache(t), func(cfg *runtime.Config) { cfg.Mesh.Export = []string{"**"} })
@@ -182,6 +181,7 @@ func TestPeersAndTenants(t *testing.T) {
 }
 
 func TestMiddlewareSeesEachCallOfATenantOnce(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	var mu sync.Mutex
 	var seen []string
