@@ -42,13 +42,14 @@ type Group struct {
 	name    string
 	compute func(used time.Duration) error
 
-	memoryLimit atomic.Int64
-	permits     instancePermits
-	instances   atomic.Int64
-	publicOnly  atomic.Bool
-	compileTime atomic.Int64 // a time.Duration
-	processors  turns.Team
-	cacheMemory *quota.Budget
+	memoryLimit    atomic.Int64
+	permits        instancePermits
+	instances      atomic.Int64
+	publicOnly     atomic.Bool
+	compileTime    atomic.Int64 // a time.Duration
+	processors     turns.Team
+	cacheMemory    *quota.Budget
+	snapshotMemory *quota.Budget
 	// compileQueue has a value for each of its modules that has or awaits one of the host's compile slots.
 	compileQueue chan struct{}
 }
@@ -61,11 +62,12 @@ type Group struct {
 func (h *Host) NewGroup(name string, compute func(used time.Duration) error) *Group {
 	h.instanceMemory.hideNames()
 	return &Group{
-		host:         h,
-		name:         name,
-		compute:      compute,
-		cacheMemory:  quota.NewBudget(h.limits.PluginTotalMemory / 32),
-		compileQueue: make(chan struct{}, cap(h.compileSlots)),
+		host:           h,
+		name:           name,
+		compute:        compute,
+		cacheMemory:    quota.NewBudget(h.limits.PluginTotalMemory / 32),
+		snapshotMemory: quota.NewBudget(h.limits.PluginTotalMemory / 16),
+		compileQueue:   make(chan struct{}, cap(h.compileSlots)),
 	}
 }
 

@@ -65,6 +65,7 @@ type Host struct {
 
 	instanceMemory *memoryLedger
 	cacheMemory    *quota.Budget // of all plugins' caches
+	snapshotMemory *quota.Budget // of all JavaScript snapshots
 	instanceCount  atomic.Int64
 	runModules     runModules
 	scheduler      turns.Scheduler
@@ -94,6 +95,7 @@ func NewHost(options Options) (*Host, error) {
 		limits:         limits,
 		instanceMemory: newMemoryLedger(limits.PluginTotalMemory),
 		cacheMemory:    quota.NewBudget(limits.PluginTotalMemory / 8),
+		snapshotMemory: quota.NewBudget(limits.PluginTotalMemory / 4),
 		compileSlots:   make(chan struct{}, max(2, runtime.GOMAXPROCS(0)/2)),
 		loadSlots:      make(chan struct{}, max(2, runtime.GOMAXPROCS(0))),
 		buildSlots:     make(chan struct{}, 1),

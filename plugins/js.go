@@ -38,6 +38,7 @@ func (c *compiledCode) holdEngine(engine []byte, bundle *quickjs.Bundle) error {
 	if err != nil {
 		return err
 	}
+	mod.group = c.module.group // An uploaded engine queues for the compiler as any upload does.
 	c.js = &jsCode{engine: c.host.holdCode(mod), bundle: bundle, locator: quickjs.NewLocator(bundle.SourceMap)}
 	c.host.compilations.Go(func() {
 		<-c.js.engine.ready

@@ -98,6 +98,9 @@ func (d *jsDriver) Random(buffer []byte) {
 // Stderr implements [quickjs.Host].
 func (d *jsDriver) Stderr() io.Writer { return d.stderr }
 
+// Yield implements [quickjs.Host].
+func (d *jsDriver) Yield() { d.instance.invocation.yield() }
+
 // hostCall makes a host call of the native ABI.
 func (d *jsDriver) hostCall(arguments quickjs.Value) (quickjs.Value, error) {
 	name := arguments.At(0).String()

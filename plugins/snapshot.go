@@ -13,6 +13,7 @@ import (
 
 	"github.com/tetratelabs/wazero/api"
 
+	"github.com/meshlite/meshlite/internal/quota"
 	"github.com/meshlite/meshlite/plugins/internal/linearmemory"
 	"github.com/meshlite/meshlite/plugins/internal/quickjs"
 	"github.com/meshlite/meshlite/tool"
@@ -23,12 +24,43 @@ type snapshot struct {
 	image *linearmemory.Image
 	size  uint32
 	state quickjs.State
+	// budgets are those that its size is taken from.
+	budgets []*quota.Budget
+}
+
+// takeSnapshot copies a guest's memory. It returns nil if the host, or the plugin's group, has no
+// room for one more snapshot.
+func (p *Plugin) takeSnapshot(memory api.Memory, state quickjs.State) *snapshot {
+	budgets := []*quota.Budget{p.host.snapshotMemory}
+	if group := p.spec.Group; group != nil {
+		budgets = append(budgets, group.snapshotMemory)
+	}
+	taken := &snapshot{size: memory.Size(), state: state}
+	for _, budget := range budgets {
+		if !budget.Take(int(taken.size)) {
+			taken.close()
+			return nil
+		}
+		taken.budgets = append(taken.budgets, budget)
+	}
+	taken.image = linearmemory.CopyImage(guestBytes(memory, 0, uint64(taken.size)))
+	return taken
+}
+
+func (s *snapshot) close() {
+	if s.image != nil {
+		s.image.Close()
+	}
+	for _, budget := range s.budgets {
+		budget.Release(int(s.size))
+	}
 }
 
 // A snapshotSlot holds a snapshot once there is one. The zero value is empty.
 type snapshotSlot struct {
 	snapshot atomic.Pointer[snapshot]
-	// unusable says that the bundle is not the same for all who share the slot.
+	// unusable says that the bundle is not the same for all who share the slot, or that there was
+	// no room for its snapshot. Instances then load it side by side.
 	unusable atomic.Bool
 
 	mu      sync.Mutex
@@ -67,6 +99,16 @@ func (s *snapshotSlot) endLoading() {
 	s.loading = nil
 }
 
+// fill keeps a snapshot, unless the slot has one. Nil says that there was no room for it.
+func (s *snapshotSlot) fill(taken *snapshot) {
+	switch {
+	case taken == nil:
+		s.unusable.Store(true)
+	case !s.snapshot.CompareAndSwap(nil, taken):
+		taken.close()
+	}
+}
+
 // size returns the memory that the slot holds.
 func (s *snapshotSlot) size() tool.Size {
 	if held := s.snapshot.Load(); held != nil {
@@ -78,8 +120,9 @@ func (s *snapshotSlot) size() tool.Size {
 // clear frees the snapshot. No instance may be starting from it.
 func (s *snapshotSlot) clear() {
 	if held := s.snapshot.Swap(nil); held != nil {
-		held.image.Close()
+		held.close()
 	}
+	s.unusable.Store(false)
 }
 
 // restoreOrLoad makes the instance a copy of a snapshot, or else loads the bundle and leaves one.
@@ -110,11 +153,7 @@ func (d *jsDriver) restoreOrLoad(ctx context.Context, module api.Module) error {
 		slot = inst.ownSnapshot
 	}
 	if loaded != nil && slot != nil {
-		size := module.Memory().Size()
-		image := linearmemory.CopyImage(guestBytes(module.Memory(), 0, uint64(size)))
-		if !slot.snapshot.CompareAndSwap(nil, &snapshot{image: image, size: size, state: state}) {
-			image.Close()
-		}
+		slot.fill(inst.plugin.takeSnapshot(module.Memory(), state))
 	}
 	return nil
 }

@@ -5,10 +5,14 @@ package js_test
 import (
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/plugins/js"
+	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
+	"github.com/meshlite/meshlite/tool"
 )
 
 func TestMain(m *testing.M) { nodetest.Main(m) }
@@ -27,6 +31,38 @@ func npmPath(t testing.TB, elements ...string) string {
 func enginePath(t testing.TB) string {
 	t.Helper()
 	return npmPath(t, "quickjs-wasi", "quickjs.wasm")
+}
+
+// sharedCacheSize is the limit that [nodetest.SharePluginCache] gives the same folder.
+const sharedCacheSize = 512 * tool.MiB
+
+var compileEngine sync.Once
+
+// warmCache returns the plugin cache that all suites share, once it has the engine's machine code.
+// Parallel tests would otherwise each compile that.
+func warmCache(t testing.TB) string {
+	t.Helper()
+	compileEngine.Do(func() {
+		node := nodetest.NewWithPlugins(t, runtime.Config{JS: runtime.JS{Engine: enginePath(t), Bundler: js.NewBundler}})
+		_, err := node.RunScript(t.Context(), "")
+		testkit.Must(t, err)
+	})
+	return testkit.CacheDir(t, "test/internal/nodetest")
+}
+
+// warmJS returns the settings of a node that can bundle, and finds the engine compiled if it shares the cache.
+func warmJS(t testing.TB) runtime.JS {
+	t.Helper()
+	warmCache(t)
+	return runtime.JS{Engine: enginePath(t), Bundler: js.NewBundler}
+}
+
+// warmDataDir returns a new data folder whose plugin cache is the shared one.
+func warmDataDir(t testing.TB) string {
+	t.Helper()
+	dir := t.TempDir()
+	testkit.Must(t, os.Symlink(warmCache(t), filepath.Join(dir, "plugins")))
+	return dir
 }
 
 // writeFiles makes a folder with the given files, whose names have slashes, and returns it.

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"sync"
 	"testing"
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -20,22 +19,12 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-var compileEngine sync.Once
-
-// withScripts returns a change that lets a node run scripts. The engine is first put in the shared
-// cache, or parallel tests would each compile it.
+// withScripts returns a change that lets a node run scripts.
 func withScripts(t testing.TB) func(*runtime.Config) {
-	change := func(cfg *runtime.Config) {
-		cfg.JS = runtime.JS{Engine: enginePath(t), Bundler: js.NewBundler}
+	return func(cfg *runtime.Config) {
+		cfg.JS = warmJS(t)
 		nodetest.SharePluginCache(t)(cfg)
 	}
-	compileEngine.Do(func() {
-		var cfg runtime.Config
-		change(&cfg)
-		_, err := nodetest.New(t, cfg).RunScript(t.Context(), "")
-		testkit.Must(t, err)
-	})
-	return change
 }
 
 // newScriptNode starts a node with the tools math/add and text/hello.

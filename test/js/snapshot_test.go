@@ -4,7 +4,6 @@ package js_test
 
 import (
 	"context"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -30,10 +29,12 @@ func bareModule(t *testing.T, source string) []byte {
 	return module
 }
 
-// bareHost has no bundler, which a built module does not need.
-func bareHost(t *testing.T, log *testkit.Log) *plugins.Host {
+// bareHost returns a host with no node. It needs no bundler for a built module.
+func bareHost(t *testing.T, options plugins.Options) *plugins.Host {
 	t.Helper()
-	host, err := plugins.NewHost(plugins.Options{Log: log.Logger()})
+	options.CacheDir = warmCache(t)
+	options.Limits.PluginDiskCache = sharedCacheSize
+	host, err := plugins.NewHost(options)
 	testkit.Must(t, err)
 	t.Cleanup(func() { testkit.Must(t, host.Close()) })
 	return host
@@ -65,11 +66,10 @@ func (m meeting) Call(_ context.Context, call *tool.Call) (tool.Result, error) {
 	return tool.Text(call.Name), nil
 }
 
-// The cases share one host, and so one compilation of the engine.
 func TestInstancesOfABundle(t *testing.T) {
 	t.Parallel()
 	log := &testkit.Log{}
-	host := bareHost(t, log)
+	host := bareHost(t, plugins.Options{Log: log.Logger()})
 
 	t.Run("a bundle that reads nothing is loaded once for all", func(t *testing.T) {
 		module := bareModule(t, `
@@ -152,12 +152,11 @@ func TestInstancesOfABundle(t *testing.T) {
 	})
 
 	t.Run("a damaged module is refused by name", func(t *testing.T) {
-		engine, err := os.ReadFile(enginePath(t))
-		testkit.Must(t, err)
+		engine := readEngine(t)
 		module := string(bareModule(t, "function serve() {}"))
 		section := module[len(engine):]
 		for words, damaged := range map[string]string{
-			"the JavaScript engine alone": string(engine),
+			"the JavaScript engine alone": engine,
 			"section is damaged":          module[:len(module)-1] + "?",
 			"two meshlite.js.v1 sections": module + section,
 			"not a plugin":                module[:8] + section,

@@ -126,8 +126,15 @@ var (
 	errBadRange    = errors.New("the engine passed the host a range outside its memory")
 )
 
+// callsPerYield bounds the host's own loops. The meter cannot, since a short export spends no fuel.
+const callsPerYield = 1024
+
 // call calls an export, and panics if the guest does not return.
 func (vm *VM) call(ctx context.Context, which export, params ...uint64) uint64 {
+	vm.calls++
+	if vm.calls%callsPerYield == 0 {
+		vm.host.Yield()
+	}
 	bound := &vm.exports[which]
 	if bound.running {
 		// wazero's functions are not re-entrant, and would overwrite their own stack.

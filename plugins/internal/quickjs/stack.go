@@ -1,6 +1,7 @@
 package quickjs
 
 import (
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
@@ -9,11 +10,17 @@ import (
 	"sync"
 
 	"github.com/go-sourcemap/sourcemap"
+
+	"github.com/meshlite/meshlite/internal/rawjson"
 )
 
 const (
 	// maxSourceMap bounds the source maps that are parsed, which then take several times their size.
 	maxSourceMap = 8 << 20
+	// maxUnmappedLines is about how many lines a bundle may have inside its strings and comments.
+	maxUnmappedLines = 1 << 16
+	// maxSourceName is how much is kept of the end of a file's name, which each frame repeats.
+	maxSourceName = 512
 	// maxStack bounds the text of a stack trace that is looked at, and maxFrames the frames that are kept.
 	maxStack  = 16 << 10
 	maxFrames = 10
@@ -30,13 +37,31 @@ type Locator struct {
 
 // NewLocator does not parse the source map until a stack trace needs it.
 func NewLocator(sourceMap []byte) Locator {
-	return Locator{sync.OnceValue(func() *sourcemap.Consumer {
-		if len(sourceMap) > maxSourceMap {
-			return nil
-		}
-		parsed, _ := sourcemap.Parse("", sourceMap) // Frames then keep their places in the bundle.
-		return parsed
-	})}
+	return Locator{sync.OnceValue(func() *sourcemap.Consumer { return parseSourceMap(sourceMap) })}
+}
+
+// parseSourceMap returns nil for a map that is damaged, or would take far more memory than its text.
+// Frames then keep their places in the bundle.
+func parseSourceMap(text []byte) *sourcemap.Consumer {
+	// The parser gets nothing else. It would copy a "sourceRoot" for each source.
+	var used struct {
+		Sources  []string `json:"sources"`
+		Mappings string   `json:"mappings"`
+	}
+	if len(text) > maxSourceMap || json.Unmarshal(text, &used) != nil {
+		return nil
+	}
+	// It makes a record for each separator, and a true segment has four bytes or more.
+	records := strings.Count(used.Mappings, ",") + strings.Count(used.Mappings, ";")
+	if records > len(used.Mappings)/4+maxUnmappedLines {
+		return nil
+	}
+	for index, source := range used.Sources {
+		used.Sources[index] = strings.ToValidUTF8(source[max(len(source)-maxSourceName, 0):], "")
+	}
+	text, _ = rawjson.Marshal(used) // Strings always marshal.
+	parsed, _ := sourcemap.Parse("", text)
+	return parsed
 }
 
 // Locate returns a stack trace in terms of the author's files, without the frames of the engine

@@ -38,6 +38,8 @@ type Host interface {
 	Random(buffer []byte)
 	// Stderr takes what the engine itself prints.
 	Stderr() io.Writer
+	// Yield lets other guests run, and stops this one if its time is up.
+	Yield()
 }
 
 // An Error is thrown with its Code as the property "code", as Node's errors have.
@@ -61,6 +63,8 @@ type VM struct {
 	module   api.Module
 	exports  [exportCount]boundExport
 	state    State
+	// calls counts those of the exports.
+	calls uint
 	// initializing says that the engine's own start gets a clock that stands still, so that its
 	// memory is the same each time.
 	initializing bool
