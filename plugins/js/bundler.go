@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/plugins/internal/jsproject"
@@ -18,8 +19,10 @@ import (
 // A bundler is safe for concurrent use.
 type bundler struct {
 	enginePath  string
-	engineLock  chan struct{} // a lock whose wait can be cancelled
+	engineLock  chan struct{} // a lock whose wait can be cancelled, for the next three fields
 	foundEngine []byte
+	fetchErr    error // is the answer in place of npm's, until nextFetch
+	nextFetch   time.Time
 	// scriptModule is kept once it is made, since each tenant asks for it.
 	scriptModule atomic.Pointer[[]byte]
 }

@@ -25,6 +25,8 @@ const (
 	// maxEngineSize bounds what is read of a file that may be the engine.
 	maxEngineSize = 4 << 20
 	fetchTimeout  = 2 * time.Minute
+	// fetchPause follows a failed fetch, since every retry of a plugin and every script asks again.
+	fetchPause = time.Minute
 )
 
 // engine returns the engine's module, which it looks for until it has found it.
@@ -37,14 +39,14 @@ func (b *bundler) engine(ctx context.Context) ([]byte, error) {
 	}
 	var err error
 	if b.foundEngine == nil {
-		b.foundEngine, err = findEngine(ctx, b.enginePath)
+		b.foundEngine, err = b.findEngine(ctx)
 	}
 	return b.foundEngine, err
 }
 
-func findEngine(ctx context.Context, configured string) ([]byte, error) {
-	if configured != "" {
-		engine, err := readEngine(configured)
+func (b *bundler) findEngine(ctx context.Context) ([]byte, error) {
+	if b.enginePath != "" {
+		engine, err := readEngine(b.enginePath)
 		if err != nil {
 			return nil, fmt.Errorf("js.engine must be the file %s of the npm package %s: %w", engineFile, enginePackage, err)
 		}
@@ -56,10 +58,18 @@ func findEngine(ctx context.Context, configured string) ([]byte, error) {
 			return engine, nil
 		}
 	}
+	if time.Now().Before(b.nextFetch) {
+		return nil, b.fetchErr
+	}
 	engine, err := fetchEngine(ctx)
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("the JavaScript engine is not installed, and npm did not fetch it (%w): take %s from a release "+
+		b.nextFetch = time.Now().Add(fetchPause)
+		b.fetchErr = fmt.Errorf("the JavaScript engine is not installed, and npm did not fetch it (%w): take %s from a release "+
 			"archive or from the npm package %s, and put it beside this program or name it as js.engine", err, engineFile, enginePackage)
+		return nil, b.fetchErr
 	}
 	if cached != "" {
 		_ = writeAtomically(cached, engine) // The next start then fetches it again.

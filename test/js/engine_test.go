@@ -5,6 +5,7 @@ package js_test
 import (
 	"archive/tar"
 	"compress/gzip"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -75,6 +76,27 @@ func TestAnEngineWithAnotherDigestIsRefused(t *testing.T) {
 
 	dir := writeFiles(t, map[string]string{"quickjs.wasm": string(engine)})
 	wantBundleError(t, dir, "js.engine", "quickjs-wasi@3.7.1", "has the sha256")
+}
+
+func TestAFailedFetchIsNotRepeatedAtOnceAndAnEngineIsStillFound(t *testing.T) {
+	engine := readEngine(t)
+	runs := filepath.Join(t.TempDir(), "runs")
+	withOnlyPrograms(t, map[string]string{"npm": "echo ran >> '" + runs + "'; echo offline >&2; exit 1"})
+	bundler := js.NewBundler("")
+	project := writeFiles(t, map[string]string{"index.ts": "1"})
+	for range 3 {
+		_, err := bundler.Bundle(t.Context(), project)
+		testkit.WantContains(t, fmt.Sprint(err), "offline")
+	}
+	if log, _ := os.ReadFile(runs); string(log) != "ran\n" {
+		t.Errorf("npm's runs left %q, want one", log)
+	}
+
+	cache, err := os.UserCacheDir()
+	testkit.Must(t, err)
+	testkit.Must(t, os.CopyFS(cache, os.DirFS(writeFiles(t, map[string]string{"meshlite/quickjs-wasi-3.7.1.wasm": engine}))))
+	_, err = bundler.Bundle(t.Context(), project)
+	testkit.Must(t, err)
 }
 
 func TestWithNoEngineTheErrorSaysWhatToDo(t *testing.T) {
