@@ -94,6 +94,7 @@ func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.
 		return quickjs.Bundle{}, tool.Interrupted(ctx, tool.NotRun)
 	}
 	if len(result.Errors) > 0 {
+		b.node.explainMissingExports(result.Errors)
 		return quickjs.Bundle{}, buildError(result.Errors)
 	}
 

@@ -65,6 +65,8 @@ var (
 	scriptPattern = regexp.MustCompile(`\.[cm]?[jt]sx?$`)
 	metaPattern   = regexp.MustCompile(`import\.meta|__dirname|__filename`)
 	isMainPattern = regexp.MustCompile(`require\.main ===? module\b|\bmodule ===? require\.main`)
+
+	missingExportPattern = regexp.MustCompile(`^No matching export in "meshlite:node/(\w+)\.ts" for import (".*")$`)
 )
 
 // A flavour chooses among the builds that packages have for different platforms.
@@ -87,7 +89,7 @@ type nodeBuild struct {
 	entry string
 	// root is the folder that the guest sees as guestRoot.
 	root string
-	// lacksModule says that a file has imported a module of Node's that we lack.
+	// lacksModule says that a file has imported a module of Node's that we lack, or such a part of one.
 	lacksModule atomic.Bool
 }
 
@@ -226,6 +228,17 @@ func (n *nodeBuild) resolveBuiltin(hooks api.PluginBuild, args api.OnResolveArgs
 	n.lacksModule.Store(true)
 	return api.OnResolveResult{}, fmt.Errorf("the Node module %q is not available to a plugin, which can import only %s",
 		args.Path, strings.Join(slices.Sorted(maps.Keys(nodeModules)), ", "))
+}
+
+// explainMissingExports rewords, in place, the errors for what our versions of Node's modules lack.
+func (n *nodeBuild) explainMissingExports(messages []api.Message) {
+	for index, message := range messages {
+		if match := missingExportPattern.FindStringSubmatch(message.Text); match != nil {
+			module := strings.Replace(match[1], "fspromises", "fs/promises", 1)
+			messages[index].Text = fmt.Sprintf("%s of the Node module %q is not available to a plugin", match[2], module)
+			n.lacksModule.Store(true)
+		}
+	}
 }
 
 // metaModule returns the module that is a file's import.meta. It brings along the package.json of a

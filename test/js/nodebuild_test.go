@@ -19,7 +19,7 @@ func TestAMissingNodeModuleFailsTheBuildAndNamesItsImporter(t *testing.T) {
 		`import "node:child_process";`:                       {"index.js:1:8", `"node:child_process"`, "fs/promises"},
 		`import "dependency";`:                               {"node_modules/dependency/index.js:2:", `"net"`},
 		`await import("stream/web");`:                        {"index.js:1:", `"stream/web"`},
-		`import { createHash } from "crypto"; createHash();`: {"index.js:1:10", "crypto", `"createHash"`},
+		`import { createHash } from "crypto"; createHash();`: {"index.js:1:10", `"createHash" of the Node module "crypto"`},
 	} {
 		dir := writeFiles(t, map[string]string{"index.js": source, "node_modules/dependency/index.js": "\nrequire('net');"})
 		_, err := js.NewBundler(enginePath(t)).Bundle(t.Context(), dir)
@@ -50,6 +50,19 @@ func TestAPackageIsBundledInTheFirstOfItsBuildsThatCanRun(t *testing.T) {
 		output, _ := runProgram(t, plugins.Spec{Path: dir, Config: map[string]string{"NODE_ENV": "set"}}, "")
 		testkit.WantContains(t, output, want+"\ninstalled set\n")
 	}
+}
+
+// The package uuid is like this.
+func TestABuildThatImportsAMissingFunctionGivesWayToTheNext(t *testing.T) {
+	t.Parallel()
+	dir := writeFiles(t, map[string]string{
+		"index.js":                       `import "dual";`,
+		"node_modules/dual/package.json": `{"exports": {"node": "./node.js", "default": "./default.js"}}`,
+		"node_modules/dual/node.js":      `import { createHash } from "node:crypto"; createHash();`,
+		"node_modules/dual/default.js":   `console.log("default");`,
+	})
+	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
+	testkit.WantContains(t, output+ending, "default\n")
 }
 
 func TestEachPackageReadsItsOwnManifest(t *testing.T) {
