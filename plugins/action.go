@@ -142,10 +142,11 @@ func planHTTP(inv *invocation, request message) durable.Action {
 	})
 	action.Refusal = headerErr
 	action.Timeout = request.nextDuration()
+	keepRedirect := request.nextNumber() != 0
 	action.SafeToRepeat = method == http.MethodGet || method == http.MethodHead
 	client := inv.plugin.httpClient
 	action.Send = func(ctx context.Context) (err error) {
-		response, err = client.Do(ctx, egress.Request{Method: method, URL: address, Header: header, Body: body})
+		response, err = client.Do(ctx, egress.Request{Method: method, URL: address, Header: header, Body: body, KeepRedirect: keepRedirect})
 		return err
 	}
 	return action

@@ -18,7 +18,6 @@ import (
 
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/plugins"
-	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
 	"github.com/meshlite/meshlite/tool"
@@ -30,7 +29,7 @@ const oneEntity = `{"entities":[{"name":"Ada","entityType":"person","observation
 func newServerNode(t *testing.T, server runtime.Plugin) *runtime.Node {
 	t.Helper()
 	node := nodetest.NewWithPlugins(t, runtime.Config{
-		JS:      runtime.JS{Engine: enginePath(t), Bundler: js.NewBundler},
+		JS:      warmJS(t),
 		Plugins: map[string]runtime.Plugin{"server": server},
 	})
 	if status := nodetest.SourceStatus(node, "server"); status.Error != "" {
@@ -79,8 +78,9 @@ func TestThePublishedMemoryServerServesAClientWithNoNode(t *testing.T) {
 		Allow: runtime.Allow{Paths: map[string]string{"/app/dist": "ro:./kept"}},
 	}
 	config, err := json.Marshal(map[string]any{
-		"js":     runtime.JS{Engine: enginePath(t)},
-		"limits": map[string]string{"firstListTimeout": "1m"},
+		"js":      runtime.JS{Engine: enginePath(t)},
+		"dataDir": warmDataDir(t),
+		"limits":  map[string]string{"firstListTimeout": "1m"},
 		"plugins": map[string]runtime.Plugin{
 			"folder": server(published, "/data/memory.jsonl"),
 			"file":   besideCode,
@@ -263,7 +263,7 @@ func TestAProgramEndsWithItsStatusOrItsError(t *testing.T) {
 		`if (require.main === module) process.exit(5);`:                                "exited with status 5",
 		"const name = __dirname;\n  null.name;":                                        "index.js:2:",
 		`import { createRequire } from "module"; createRequire(import.meta.url)("os")`: "Cannot find module 'os' from /app/index.js",
-		`await fetch("http://127.0.0.1", { redirect: "manual" })`:                      "the host follows redirects",
+		`await fetch("http://127.0.0.1", { redirect: "never" })`:                       `"never" is not a mode`,
 	} {
 		output, ending := runProgram(t, plugins.Spec{Path: writeFiles(t, map[string]string{"index.js": source})}, "")
 		testkit.WantContains(t, ending, want)

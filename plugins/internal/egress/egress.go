@@ -46,6 +46,8 @@ type Request struct {
 	Method, URL string
 	Header      http.Header
 	Body        []byte
+	// KeepRedirect makes a redirect the response, and does not follow it.
+	KeepRedirect bool
 }
 
 // A Response has its whole body.
@@ -133,6 +135,9 @@ func (c *Client) Do(ctx context.Context, r Request) (*Response, error) {
 	}
 	trip := &exchange{client: c}
 	httpClient := &http.Client{Transport: trip}
+	if r.KeepRedirect {
+		httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	}
 	response, err := httpClient.Do(request)
 	if err != nil {
 		return nil, trip.failure(ctx, request, err)

@@ -31,6 +31,7 @@ declare module "../core/native.ts" {
   }
 }
 
+const redirectStatuses = [301, 302, 303, 307, 308];
 const statusesWithoutBody = [101, 103, 204, 205, 304];
 
 /** A BodyStream has what code commonly uses of a ReadableStream. It gives the body as one chunk. */
@@ -149,6 +150,9 @@ export class Request extends Body {
     this.method = /^(delete|get|head|options|post|put)$/i.test(method) ? method.toUpperCase() : method;
     this.signal = init?.signal ?? source?.signal ?? new AbortSignal();
     this.redirect = init?.redirect ?? source?.redirect ?? "follow";
+    if (!["follow", "manual", "error"].includes(this.redirect)) {
+      throw new TypeError(`"${this.redirect}" is not a mode of redirect`);
+    }
     if (this.body !== null && (this.method === "GET" || this.method === "HEAD")) {
       throw new TypeError("Request with GET/HEAD method cannot have body.");
     }
@@ -200,6 +204,9 @@ export class Response extends Body {
 
 function responseOf(reply: Message, request: Request, url: string): Response {
   const status = reply.number();
+  if (request.redirect === "error" && redirectStatuses.includes(status)) {
+    throw new TypeError("fetch failed: unexpected redirect");
+  }
   const body = reply.bytes();
   const hasBody = request.method !== "HEAD" && !statusesWithoutBody.includes(status);
   const response = new Response(hasBody ? new BodyStream(body) : null, { statusText: native.statusText(status) });
@@ -222,11 +229,10 @@ export async function fetch(input: string | URL | Request, init?: RequestInit | 
   if (signal.aborted) {
     throw signal.reason;
   }
-  if (request.redirect !== "follow") {
-    throw new TypeError(`fetch cannot use redirect: "${request.redirect}", because the host follows redirects`);
-  }
   const url = request.url.split("#")[0] as string;
-  const fields = [request.method, url, request.body?.take() ?? "", [...request.headers].flat()];
+  const noTimeout = 0;
+  const manual = Number(request.redirect !== "follow");
+  const fields = [request.method, url, request.body?.take() ?? "", [...request.headers].flat(), noTimeout, manual];
   const [step, cancel] = startCancellableStep("http", fields);
   const reply = Promise.withResolvers<Message>();
   const onAbort = (): void => {

@@ -197,6 +197,12 @@ await show(
   () => Promise.all([1, 2, 3].map((number) => echo(`${address}/${number}`, { method: "POST", body: `text ${number}` }))),
   async () => new TextDecoder().decode((await (await fetch(address)).body.getReader().read()).value),
   () => fetch("/relative"),
+  async () => {
+    const response = await fetch(`${address}/moved`, { redirect: "manual" });
+    return [response.status, response.headers.get("location")];
+  },
+  () => fetch(`${address}/moved`, { redirect: "error" }),
+  async () => (await fetch(address, { redirect: "error" })).status,
   () => fetch(address, { signal: AbortSignal.abort() }),
 );
 
