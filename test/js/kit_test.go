@@ -16,7 +16,6 @@ import (
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/plugins"
-	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
 	"github.com/meshlite/meshlite/tool"
@@ -30,7 +29,7 @@ func kitFile(t testing.TB, name string) string {
 // newKitNode starts a node that can bundle, and has the tool test/echo, which gives its arguments back.
 func newKitNode(t *testing.T, cfg runtime.Config) *runtime.Node {
 	t.Helper()
-	cfg.JS = runtime.JS{Engine: enginePath(t), Bundler: js.NewBundler}
+	cfg.JS = warmJS(t)
 	node := nodetest.NewWithPlugins(t, cfg)
 	nodetest.AddHandler(t, node, "test/echo", func(_ context.Context, call *tool.Call) (tool.Result, error) {
 		return tool.Text(string(call.Arguments)), nil

@@ -63,7 +63,7 @@ func TestANewTypeScriptProjectBuildsAndPassesItsTests(t *testing.T) {
 	a := newAuthor(t, t.TempDir())
 	a.want(0, "plugin new greeter --lang ts")
 	a.want(0, "plugin test greeter", "ok    greeter/index.test.ts: hello greets by name", "2 passed")
-	a.want(0, "call --plugin greeter hello name=Ada", "Hello, Ada!")
+	a.want(0, "call --plugin greeter hello name=Ada --data-dir "+warmDataDir(t), "Hello, Ada!")
 	a.want(0, "plugin build greeter", filepath.Join("greeter", "plugin.wasm"))
 
 	if output, err := a.typeCheck("greeter"); err != nil {
@@ -134,11 +134,11 @@ func TestALoneFileIsAPluginHoweverItWasSaved(t *testing.T) {
 		"latin.ts":  "\n// Gr\xfc\xdf\n",
 		"bare.ts":   "export default () => 1",
 	}))
-	a.want(0, "call --plugin marked.ts marked/hello name=Ada", "Grüß dich, Ada")
+	a.want(0, "call --plugin marked.ts marked/hello name=Ada --data-dir "+warmDataDir(t), "Grüß dich, Ada")
 	a.want(1, "plugin inspect bare.ts", `does not import "meshlite"`)
 	a.want(1, "plugin build latin.ts", "latin.ts:2:1: this line is not in UTF-8")
 	a.want(0, "plugin build WIDE.TS", "plugin.wasm")
-	a.want(0, "call --plugin plugin.wasm hello name=Ada", "Grüß dich, Ada")
+	a.want(0, "call --plugin plugin.wasm hello name=Ada --data-dir "+warmDataDir(t), "Grüß dich, Ada")
 }
 
 func TestTheMarkdownExampleServesARealClientWithNoNode(t *testing.T) {
@@ -155,7 +155,7 @@ func TestTheMarkdownExampleServesARealClientWithNoNode(t *testing.T) {
 	// Neither the packages nor the engine are needed from here on.
 	testkit.Must(t, os.Remove(filepath.Join(a.dir, "node_modules")))
 	a.write("meshlite.json", `{"plugins": {"markdown": {"path": "plugin.wasm", "allow": {"state": true}}}}`)
-	server := a.command("serve", "--stdio")
+	server := a.command("serve", "--stdio", "--data-dir", warmDataDir(t))
 	var serverLog bytes.Buffer
 	server.Stderr = &serverLog
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), &mcp.CommandTransport{Command: server}, nil)

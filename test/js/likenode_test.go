@@ -44,13 +44,7 @@ func (r *programRun) Run(ctx context.Context, _ func(*tool.Catalogue)) error {
 // runProgram runs sources as a server until they end, and returns their output and why they ended.
 func runProgram(t *testing.T, spec plugins.Spec, input string) (output, ending string) {
 	t.Helper()
-	host, err := plugins.NewHost(plugins.Options{
-		Bundler:  js.NewBundler(enginePath(t)),
-		CacheDir: testkit.CacheDir(t, "test/internal/nodetest"),
-		Limits:   tool.Limits{PluginDiskCache: 512 * tool.MiB},
-	})
-	testkit.Must(t, err)
-	defer host.Close()
+	host := bareHost(t, plugins.Options{Bundler: js.NewBundler(enginePath(t))})
 	run := &programRun{input: input}
 	spec.Connect = func(start func(context.Context) (plugins.Pipes, error)) tool.Source {
 		run.start = start

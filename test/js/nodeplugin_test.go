@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/meshlite/meshlite/internal/testkit"
-	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
 	"github.com/meshlite/meshlite/tool"
@@ -33,7 +32,7 @@ func TestAPluginHasNodesModulesAndARunHasNoFolders(t *testing.T) {
 			return Math.random() + " " + (await openedAtLoad.readFile("utf8").catch((error) => error.code));
 		});`})
 	node := nodetest.NewWithPlugins(t, runtime.Config{
-		JS: runtime.JS{Engine: enginePath(t), Bundler: js.NewBundler},
+		JS: warmJS(t),
 		Plugins: map[string]runtime.Plugin{"p": {
 			Path:    dir,
 			Config:  map[string]string{"REGION": "north"},

@@ -26,6 +26,7 @@ func TestRunRunsAFileWithOrWithoutANode(t *testing.T) {
 			tool("hello", { input: { type: "object" } }, ({ name }: any) => "Hello, " + name);`,
 	})}
 	config, err := json.Marshal(map[string]any{
+		"dataDir": warmDataDir(t),
 		"js":      map[string]string{"engine": enginePath(t)},
 		"plugins": map[string]any{"greet": map[string]string{"path": "greet.ts"}},
 		"access":  []map[string][]string{{"who": {"token:banned"}, "deny": {"@node/run_code"}}},
