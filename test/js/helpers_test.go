@@ -5,6 +5,7 @@ package js_test
 import (
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"testing"
 
@@ -15,7 +16,13 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-func TestMain(m *testing.M) { nodetest.Main(m) }
+// gcPercent trades memory for the processor time of bundling and compiling, which make much garbage.
+const gcPercent = 400
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(gcPercent)
+	nodetest.Main(m)
+}
 
 // npmPath returns a path in the node_modules that .ci/js installs.
 func npmPath(t testing.TB, elements ...string) string {

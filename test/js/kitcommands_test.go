@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -39,7 +40,7 @@ func (a author) write(name, text string) {
 func (a author) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(a.t.Context(), testkit.Program(a.t, "cmd/meshlite"), args...)
 	cmd.Dir = a.dir
-	cmd.Env = []string{"PATH=" + a.home, "HOME=" + a.home}
+	cmd.Env = []string{"PATH=" + a.home, "HOME=" + a.home, "GOGC=" + strconv.Itoa(gcPercent)}
 	return cmd
 }
 

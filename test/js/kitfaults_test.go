@@ -20,6 +20,7 @@ func newFaultsNode(t *testing.T) *runtime.Node {
 	t.Helper()
 	node := newKitNode(t, runtime.Config{Limits: tool.Limits{Message: tool.MiB}})
 	plugin := runtime.Plugin{Path: kitFile(t, "faults.ts"), Memory: 16 * tool.MiB, Allow: runtime.Allow{Tools: []string{"faults/*"}}}
+	plugin.Timeout = 5 * testkit.Patience // On a busy machine, a flood would pass the default before it has filled the memory.
 	testkit.Must(t, node.AddPlugin(t.Context(), "faults", plugin))
 	return node
 }

@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http/httptest"
-	"os"
 	"testing"
 
 	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/plugins/js"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
 )
@@ -19,7 +19,13 @@ func TestNothingCrossesBetweenTenantsByScripts(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	node := newScriptNode(t, runtime.Config{Name: "host"})
-	module, err := os.ReadFile(nodetest.Plugin(t, "test/testdata/counter"))
+	module, err := js.NewBundler(enginePath(t)).Bundle(ctx, writeFiles(t, map[string]string{"index.ts": `
+		import { state, tool } from "meshlite";
+		tool("add", {}, async () => {
+			const count = ((await state.get("count")) ?? 0) + 1;
+			await state.put("count", count);
+			return String(count);
+		});`}))
 	testkit.Must(t, err)
 	owner, err := node.Tenant(ctx, "acme2", runtime.TenantOptions{Share: []string{"text/*"}})
 	testkit.Must(t, err)
