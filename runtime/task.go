@@ -101,6 +101,15 @@ func (n *Node) startTasks() error {
 		n.runs.StartSweeping()
 	}
 	n.onClose(func(ctx context.Context) error {
+		if n.tenant != nil && n.tenant.isFenced(ctx) {
+			// Its runs can store nothing, and would keep trying for as long as they were given.
+			ended, cancel := context.WithCancel(ctx)
+			cancel()
+			n.runs.Close(ended)
+			n.tasks.Close(ctx)
+			n.runs.Close(ctx) // This waits for their goroutines.
+			return nil
+		}
 		n.runs.Close(ctx)
 		n.tasks.Close(ctx)
 		return nil

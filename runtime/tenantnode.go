@@ -156,6 +156,15 @@ func (l *loadedTenant) usePluginHost() error {
 	return nil
 }
 
+// isFenced reports whether the store is known to refuse the tenant's writes, as it does once the
+// tenant has been erased or suspended.
+func (l *loadedTenant) isFenced(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	defer cancel()
+	record, err := l.host.shared.Get(ctx, tenantPrefix+l.name)
+	return err == nil && record.Version != l.record.version
+}
+
 // root returns the node that New made: n itself, or the host of a tenant's.
 func (n *Node) root() *Node {
 	if n.tenant != nil {
