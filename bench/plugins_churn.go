@@ -80,7 +80,7 @@ func withCustomSection(module []byte, name string) []byte {
 // sized puts its length before text of less than 128 bytes.
 func sized(text string) string { return string(rune(len(text))) + text }
 
-// smallestGreeter assembles a module like the one that ends docs/plugin-abi.md.
+// smallestGreeter assembles a module like the one that opens docs/plugin-abi.md.
 func smallestGreeter() []byte {
 	const manifest, greeting = `{"tools":[{"name":"hello","inputSchema":{"type":"object"}}]}`, "Hello, Ada"
 	constant := func(n int) string { return "\x41" + string(rune(n)) } // of less than 64
