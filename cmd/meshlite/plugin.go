@@ -84,9 +84,9 @@ func newPluginBuildCommand(a *app) *cobra.Command {
 		Long: `Compile the Go, TypeScript, Rust or C project in a folder, by default this one, and print the
 path of its module. That of a lone .ts or .js file goes beside the file. A failed build leaves the
 last module as it was.`,
-		Example:           "meshlite plugin build greeter",
-		Args:              argsBetween(0, 1),
-		RunE:              runE(pluginBuildCommand{a}.run),
+		Example: "meshlite plugin build greeter",
+		Args:    argsBetween(0, 1),
+		RunE:    runE(pluginBuildCommand{a}.run),
 	}
 }
 

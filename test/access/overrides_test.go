@@ -77,7 +77,7 @@ func TestThereIsNoWayRoundAnOverride(t *testing.T) {
 		testkit.Must(t, err)
 		task, err = node.WaitTask(t.Context(), task.ID)
 		testkit.Must(t, err)
-		testkit.WantContains(t, fmt.Sprintf("%s", task.Result), fmt.Sprintf("%q", want))
+		testkit.WantContains(t, string(task.Result), fmt.Sprintf("%q", want))
 		if got := nodetest.CallText(t, node, "back/s/find", json.RawMessage(sent), runtime.WithIdempotencyKey("k")); got != want {
 			t.Errorf("the source of %s got %s", node.Name(), got)
 		}

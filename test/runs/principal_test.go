@@ -3,6 +3,7 @@ package runs_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -31,7 +32,7 @@ func forwardTo(node *runtime.Node, address string, options ...runtime.CallOption
 
 func withRules(rules ...runtime.Rule) func(*runtime.Config) {
 	return func(cfg *runtime.Config) {
-		cfg.Access = append(rules, runtime.Rule{Who: []string{"user:*", "token:*"}, Allow: []string{"**"}})
+		cfg.Access = append(slices.Clip(rules), runtime.Rule{Who: []string{"user:*", "token:*"}, Allow: []string{"**"}})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -212,7 +213,7 @@ func TestAReloadReachesTheEndpointsOfTenants(t *testing.T) {
 	token := acme.bearer("ci", "**")
 	client := nodetest.DialHTTP(t, acme.serve(), nodetest.Modern, "", token...)
 	client.Request("tools/list", "{}").Want(t, "result tools", "[]")
-	origin := append(token, "Origin", "https://mcp.example.com")
+	origin := append(slices.Clip(token), "Origin", "https://mcp.example.com")
 	wantEqual(t, "another origin", nodetest.Post(t, client.URL, "{}", origin...).StatusCode, http.StatusForbidden)
 
 	must(node.Reload(t.Context(), runtime.Config{Expose: "search", PublicURL: "https://mcp.example.com"}))

@@ -16,7 +16,8 @@ import (
 func DecodeText(arguments quickjs.Value) (quickjs.Value, error) {
 	encoding, data := arguments.At(0).String(), arguments.At(1).Bytes
 	isLast := arguments.At(2).Number != 0
-	text, used, valid := data, len(data), true
+	var text []byte
+	used, valid := len(data), true
 	switch encoding {
 	case "utf-8":
 		if !isLast {

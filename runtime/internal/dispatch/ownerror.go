@@ -19,8 +19,8 @@ func (a *activeCall) CollectSecrets(secrets []string) {
 		a.secrets = new([]string)
 	}
 	for _, secret := range secrets {
-		if known := *a.secrets; len(known) < maxCollectedSecrets && !slices.Contains(known, secret) {
-			*a.secrets = append(known, secret)
+		if len(*a.secrets) < maxCollectedSecrets && !slices.Contains(*a.secrets, secret) {
+			*a.secrets = append(*a.secrets, secret)
 		}
 	}
 	a.mu.Unlock()
