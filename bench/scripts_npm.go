@@ -21,7 +21,7 @@ import (
 
 // bundleMarkdown returns the module of examples/plugins/markdown. A mark makes it a module of its own,
 // which shares no snapshot with any other.
-func (b *bench) bundleMarkdown(bundler plugins.Bundler, modules string, mark int) ([]byte, error) {
+func (b *bench) bundleMarkdown(bundler *plugins.Bundler, modules string, mark int) ([]byte, error) {
 	root, rootErr := repository()
 	dir, dirErr := b.tempDir()
 	source, readErr := os.ReadFile(filepath.Join(root, "examples", "plugins", "markdown", "index.ts"))

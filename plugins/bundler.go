@@ -4,39 +4,28 @@ import (
 	"context"
 	"errors"
 
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// A Bundler makes modules of JavaScript and TypeScript. Package js has the one that meshlite uses,
-// and methods may be added to it. A module that has been built needs none.
-type Bundler interface {
-	// Bundle returns the module for a source file or a project's folder. A fault in the sources
-	// is a [tool.Invalid] error.
-	Bundle(ctx context.Context, path string) ([]byte, error)
+// A Bundler makes modules of JavaScript and TypeScript. Get one from NewBundler in package js, which
+// keeps esbuild out of the programs that do not import it. A module that has been built needs none.
+// A Bundler is opaque, and safe for concurrent use.
+type Bundler opaque
 
-	// Sources returns the files and folders in which a change could change what Bundle returns.
-	Sources(ctx context.Context, path string) []string
+// opaque lets the other packages of this module convert a Bundler, and so reach its toolchain.
+type opaque = scripting.Handle
 
-	// ScriptModule returns the module with which a node runs the scripts of code mode.
-	// The caller must not change it.
-	ScriptModule(ctx context.Context) ([]byte, error)
-
-	// StripTypes turns TypeScript into JavaScript. The source may be a stranger's: one that cannot
-	// be parsed in bounded time and memory is a [tool.TooLarge] error.
-	StripTypes(ctx context.Context, source string) (Stripped, error)
+// Bundle returns the module for a source file or a project's folder, as "meshlite plugin build" does.
+// A fault in the sources is a [tool.Invalid] error.
+func (b *Bundler) Bundle(ctx context.Context, path string) ([]byte, error) {
+	if b.tools() == nil {
+		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "cannot bundle %s: the Bundler is not from js.NewBundler", path)
+	}
+	return b.tools().Bundle(ctx, path)
 }
 
-// Stripped is a source without its types, or else its first syntax error. Lines and columns count from 1.
-type Stripped struct {
-	// Code is JavaScript.
-	Code string
-	// LineOf returns the line of the source that a place in Code came from, or 0 if there is none.
-	LineOf func(line, column int) int
-
-	// Fault is the syntax error, or empty, and FaultLine is its line.
-	Fault     string
-	FaultLine int
-}
+func (b *Bundler) tools() scripting.Toolchain { return (*scripting.Handle)(b).Toolchain() }
 
 // bundleModule returns the module for the JavaScript at path.
 func (h *Host) bundleModule(ctx context.Context, path string) ([]byte, error) {

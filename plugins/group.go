@@ -58,7 +58,7 @@ type Group struct {
 //
 // If compute is not nil, it bounds the group's processor time. It is called with zero before a guest
 // is entered, and then with the time that the guest has used, every few milliseconds and at its end.
-// An error stops the guest, and has a run tried again later. Guests call it at once: it must not block.
+// An error stops the guest, and has a run tried again later. Many guests may call it concurrently, and it must not block.
 func (h *Host) NewGroup(name string, compute func(used time.Duration) error) *Group {
 	h.instanceMemory.hideNames()
 	return &Group{

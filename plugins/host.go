@@ -48,7 +48,7 @@ type Options struct {
 
 	// Bundler makes the module of a [Spec.Path] that is JavaScript or TypeScript. Package js has one.
 	// If Bundler is nil, such paths are refused.
-	Bundler Bundler
+	Bundler *Bundler
 
 	// idleTime is how long an unused instance, and then its compiled code, stays in memory.
 	// watchInterval is how often a plugin's files are checked for changes. Only tests set them.

@@ -26,7 +26,7 @@ const (
 	maxMemory = 4*tool.GiB - pageSize
 )
 
-// A Spec says where a plugin's module is, and what the plugin may do. Only Path or Module
+// A Spec says where a plugin's module is, and what the plugin may do. Only Path, Module or Fetch
 // is required. The plugin keeps the Spec's maps and slices, so do not change them afterwards.
 type Spec struct {
 	// Path is a .wasm file, a folder with a Go package to build, an oci:// reference, or a

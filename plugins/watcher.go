@@ -33,8 +33,8 @@ func (h *Host) newFileWatcher(ctx context.Context, path string) *fileWatcher {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
-	case jsproject.Is(path) && h.options.Bundler != nil:
-		w.paths = h.options.Bundler.Sources(ctx, path)
+	case jsproject.Is(path) && h.options.Bundler.tools() != nil:
+		w.paths = h.options.Bundler.tools().Sources(ctx, path)
 		w.foldersAsFiles = true
 	case info.IsDir():
 		sources, _ := goSources(ctx, path) // The build will report what is wrong.

@@ -10,4 +10,8 @@
 //
 // A context passed to an Add method bounds only that wait. What the method started
 // lives, and is restarted when it dies, until it is removed or the node closes.
+//
+// [Node.StartTask] makes a call in the background, and [Node.SetSchedule] at set times. The task of
+// a plugin's durable tool is a run, which survives restarts in the middle of its code. [Node.AddModel]
+// makes a language model a source, and [Node.Tenant] gives one customer a part of the node.
 package runtime

@@ -84,7 +84,7 @@ type CallFilter struct {
 	Before uint64 `json:"before,omitempty"`
 	// UsedTokens picks only the calls that a model answered.
 	UsedTokens bool `json:"usedTokens,omitempty"`
-	// Limit is how many of the latest matches are returned. Zero means 100, and less than that all.
+	// Limit is how many of the latest matches are returned. Zero means 100, and a negative number all.
 	Limit int `json:"limit,omitempty"`
 }
 

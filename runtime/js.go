@@ -11,11 +11,11 @@ type JS struct {
 
 	// Bundler lets the node load plugins from their sources, and run scripts. Set it to NewBundler
 	// of package plugins/js. It is given Engine.
-	Bundler func(engine string) plugins.Bundler `json:"-"`
+	Bundler func(engine string) *plugins.Bundler `json:"-"`
 }
 
 // newBundler returns nil if the program has not asked for one.
-func (j JS) newBundler() plugins.Bundler {
+func (j JS) newBundler() *plugins.Bundler {
 	if j.Bundler == nil {
 		return nil
 	}

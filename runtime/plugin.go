@@ -121,7 +121,7 @@ func (n *Node) InspectPlugin(ctx context.Context, plugin Plugin) (*plugins.Inspe
 // pluginHost is the WASM host of a [Node], and the plugins that it runs.
 type pluginHost struct {
 	host    *plugins.Host
-	bundler plugins.Bundler // nil unless the program has opted in
+	bundler *plugins.Bundler // nil unless the program has opted in
 	serving servingPlugins
 }
 

@@ -3,12 +3,13 @@ package runtime
 import (
 	"context"
 
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/scripts"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// ScriptAddress is the address of the tool that runs a script, whose one argument is "code". It is in
+// ScriptAddress is "@node/run_code", the tool that runs a script, whose one argument is "code". It is in
 // no list. Rules, schedules and the journal know scripts by it.
 const ScriptAddress = access.ScriptAddress
 
@@ -36,7 +37,8 @@ func (t *Tenant) RunScript(ctx context.Context, code string, options ...CallOpti
 
 // startScripts starts nothing until the first script comes.
 func (n *Node) startScripts() error {
-	cfg := scripts.Config{Host: n.plugins.host, Bundler: n.plugins.bundler, Dispatcher: n.dispatch, Limits: n.limits}
+	bundler := (*scripting.Handle)(n.plugins.bundler).Toolchain()
+	cfg := scripts.Config{Host: n.plugins.host, Bundler: bundler, Dispatcher: n.dispatch, Limits: n.limits}
 	if n.tenant != nil {
 		cfg.Group = n.tenant.group
 	}

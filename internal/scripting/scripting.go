@@ -1,5 +1,5 @@
 // Package scripting joins a node, which runs scripts, to the plugin host, whose JavaScript engine
-// executes them. Neither exports it.
+// executes them, and both to the bundler. None of the three exports it.
 package scripting
 
 import "github.com/meshlite/meshlite/tool"

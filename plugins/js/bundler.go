@@ -10,13 +10,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/plugins/internal/jsproject"
 	"github.com/meshlite/meshlite/plugins/internal/quickjs"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// A bundler is safe for concurrent use.
+// A bundler is the [scripting.Toolchain] within a [plugins.Bundler].
 type bundler struct {
 	enginePath  string
 	engineLock  chan struct{} // a lock whose wait can be cancelled, for the next three fields
@@ -29,7 +30,11 @@ type bundler struct {
 
 // NewBundler returns a bundler whose engine is at a path. Empty means that it finds the engine
 // itself, when it first needs it.
-func NewBundler(engine string) plugins.Bundler {
+func NewBundler(engine string) *plugins.Bundler {
+	return (*plugins.Bundler)(scripting.NewHandle(newBundler(engine)))
+}
+
+func newBundler(engine string) *bundler {
 	return &bundler{enginePath: engine, engineLock: make(chan struct{}, 1)}
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/evanw/esbuild/pkg/api"
 	"github.com/go-sourcemap/sourcemap"
 
-	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/plugins/internal/quickjs"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -57,9 +57,9 @@ func (b *bundler) ScriptModule(ctx context.Context) ([]byte, error) {
 	return module, err
 }
 
-func (*bundler) StripTypes(ctx context.Context, source string) (plugins.Stripped, error) {
+func (*bundler) StripTypes(ctx context.Context, source string) (scripting.Stripped, error) {
 	if err := checkBounds(source); err != nil {
-		return plugins.Stripped{}, err
+		return scripting.Stripped{}, err
 	}
 	slots := largeSlots
 	if len(source) <= maxQuickSource && countRereads(source) <= maxQuickRereads {
@@ -69,7 +69,7 @@ func (*bundler) StripTypes(ctx context.Context, source string) (plugins.Stripped
 	case slots <- struct{}{}:
 		defer func() { <-slots }()
 	case <-ctx.Done():
-		return plugins.Stripped{}, tool.Interrupted(ctx, tool.NotRun)
+		return scripting.Stripped{}, tool.Interrupted(ctx, tool.NotRun)
 	}
 	result := api.Transform(source, api.TransformOptions{
 		Loader: api.LoaderTS,
@@ -87,13 +87,13 @@ func (*bundler) StripTypes(ctx context.Context, source string) (plugins.Stripped
 	})
 	if len(result.Errors) > 0 {
 		first := result.Errors[0]
-		stripped := plugins.Stripped{Fault: fmt.Sprintf("%.500s", first.Text), FaultLine: 1}
+		stripped := scripting.Stripped{Fault: fmt.Sprintf("%.500s", first.Text), FaultLine: 1}
 		if first.Location != nil {
 			stripped.FaultLine = first.Location.Line
 		}
 		return stripped, nil
 	}
-	return plugins.Stripped{Code: string(result.Code), LineOf: lineFinder(result.Map)}, nil
+	return scripting.Stripped{Code: string(result.Code), LineOf: lineFinder(result.Map)}, nil
 }
 
 // hasFewScopes reports whether a source can keep the names of its variables, which some of the engine's

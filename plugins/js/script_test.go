@@ -11,13 +11,13 @@ import (
 
 func TestStrippedTypesLeaveLinesThatCanBeFound(t *testing.T) {
 	t.Parallel()
-	stripped, err := NewBundler("").StripTypes(t.Context(), "interface A {\n  a: 1\n}\nconst a: A = first()\n\nsecond<A>(a as A)")
+	stripped, err := newBundler("").StripTypes(t.Context(), "interface A {\n  a: 1\n}\nconst a: A = first()\n\nsecond<A>(a as A)")
 	testkit.Must(t, err)
 	column := strings.Index(stripped.Code, "second(") + 1
 	if line := stripped.LineOf(1, column); column == 0 || line != 6 {
 		t.Errorf("the second call of %q is from line %d, want 6", stripped.Code, line)
 	}
-	stripped, err = NewBundler("").StripTypes(t.Context(), "first()\nlet a: = 1")
+	stripped, err = newBundler("").StripTypes(t.Context(), "first()\nlet a: = 1")
 	if err != nil || stripped.Fault == "" || stripped.FaultLine != 2 {
 		t.Errorf("a syntax error on line 2 gave %+v and %v", stripped, err)
 	}
@@ -81,12 +81,12 @@ func TestNoSourceCrashesOrStallsTheStripping(t *testing.T) {
 		for n := 1; checkBounds(shape(n)) == nil; n += 1 + n/2 {
 			largest = n
 		}
-		_, err := NewBundler("").StripTypes(t.Context(), shape(largest))
+		_, err := newBundler("").StripTypes(t.Context(), shape(largest))
 		if err != nil && largest > 0 {
 			t.Errorf("%s: %v", name, err)
 		}
-		_, _ = NewBundler("").StripTypes(t.Context(), shape(min(largest, 90))) // This one keeps its names.
-		_, err = NewBundler("").StripTypes(t.Context(), shape(2*largest+1))
+		_, _ = newBundler("").StripTypes(t.Context(), shape(min(largest, 90))) // This one keeps its names.
+		_, err = newBundler("").StripTypes(t.Context(), shape(2*largest+1))
 		if tool.CodeOf(err) != tool.TooLarge {
 			t.Errorf("%s of %d gave %v, want it refused", name, 2*largest+1, err)
 		}

@@ -15,6 +15,9 @@
 //
 // Build it with "meshlite plugin build", or with GOOS=wasip1 GOARCH=wasm and
 // "go build -buildmode=c-shared". On any other platform, [Fake] runs the tools in a test.
+//
+// For an agent, mark a tool [Durable] so that it survives restarts, give each user a state with
+// [KeyedBy], and let a model use the plugin's granted tools with [Loop].
 package sdk
 
 import (

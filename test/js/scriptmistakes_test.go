@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/plugins/js"
@@ -53,21 +54,21 @@ func TestAModelsScriptGivesItsValueOrTheCure(t *testing.T) {
 
 // A countingBundler counts the scripts that reach the parser outside the sandbox.
 type countingBundler struct {
-	plugins.Bundler
+	scripting.Toolchain
 	stripped atomic.Int32
 }
 
-func (b *countingBundler) StripTypes(ctx context.Context, source string) (plugins.Stripped, error) {
+func (b *countingBundler) StripTypes(ctx context.Context, source string) (scripting.Stripped, error) {
 	b.stripped.Add(1)
-	return b.Bundler.StripTypes(ctx, source)
+	return b.Toolchain.StripTypes(ctx, source)
 }
 
 func TestJavaScriptIsParsedOnlyInTheSandbox(t *testing.T) {
 	t.Parallel()
 	var cfg runtime.Config
 	withScripts(t)(&cfg)
-	bundler := &countingBundler{Bundler: js.NewBundler(cfg.JS.Engine)}
-	cfg.JS.Bundler = func(string) plugins.Bundler { return bundler }
+	bundler := &countingBundler{Toolchain: (*scripting.Handle)(js.NewBundler(cfg.JS.Engine)).Toolchain()}
+	cfg.JS.Bundler = func(string) *plugins.Bundler { return (*plugins.Bundler)(scripting.NewHandle(bundler)) }
 	node := nodetest.New(t, cfg)
 	wantScript(t, node, `let n = 0; for (let i=0;i<3;i++) n++; return [n].map(a=>(a<4))`, "[true]")
 	testkit.WantContains(t, thrownBy(t, node, `JSON.parse("{")`), "SyntaxError")

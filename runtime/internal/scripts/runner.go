@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/meshlite/meshlite/internal/rawjson"
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/dispatch"
@@ -26,7 +27,7 @@ type Config struct {
 	// Group has a tenant's quotas, and is nil for the node itself.
 	Group *plugins.Group
 	// Bundler is nil in a program that has not opted in to JavaScript.
-	Bundler    plugins.Bundler
+	Bundler    scripting.Toolchain
 	Dispatcher *dispatch.Dispatcher
 	// Limits has its defaults filled in.
 	Limits tool.Limits

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/meshlite/meshlite/plugins"
+	"github.com/meshlite/meshlite/internal/scripting"
 	"github.com/meshlite/meshlite/tool"
 )
 
@@ -69,7 +69,7 @@ func (s *source) hasTypeArguments() bool {
 }
 
 // stripTypes reads the script as TypeScript. If its text is at fault, the error is a [*syntaxError].
-func (s *source) stripTypes(ctx context.Context, bundler plugins.Bundler) error {
+func (s *source) stripTypes(ctx context.Context, bundler scripting.Toolchain) error {
 	stripped, err := bundler.StripTypes(ctx, s.javaScript)
 	failure, _ := errors.AsType[*tool.Error](err)
 	switch {

@@ -22,7 +22,7 @@ const ModuleName = "plugin.wasm"
 // Build compiles a project's folder or a lone TypeScript file, and returns the path of its module.
 // The compiler's messages go to diagnostics. The module is replaced in one step and only on
 // success, so a node that watches it never reads half of one.
-func Build(ctx context.Context, source string, bundler plugins.Bundler, diagnostics io.Writer) (string, error) {
+func Build(ctx context.Context, source string, bundler *plugins.Bundler, diagnostics io.Writer) (string, error) {
 	language, dir, err := identify(source)
 	if err != nil {
 		return "", err

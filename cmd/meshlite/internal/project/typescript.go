@@ -41,7 +41,7 @@ func typeScriptKit() (files, error) {
 	return found, nil
 }
 
-func (b build) bundle(ctx context.Context, bundler plugins.Bundler, source string) error {
+func (b build) bundle(ctx context.Context, bundler *plugins.Bundler, source string) error {
 	module, err := bundler.Bundle(ctx, source)
 	if err != nil {
 		return err
