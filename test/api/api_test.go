@@ -1,7 +1,7 @@
 // Package api holds the Go API to that of each release. It is a module of its own, so that
 // apidiff stays out of the main one.
 //
-// A folder in testdata is a release, and has a file from "apidiff -w" for each public package.
+// A folder in testdata is a release, and has a file for each public package. record_test.go writes them.
 package api
 
 import (
@@ -24,6 +24,9 @@ import (
 const module = "github.com/meshlite/meshlite"
 
 func TestTheReleasedAPIStillWorks(t *testing.T) {
+	if *record != "" {
+		recordRelease(t, *record)
+	}
 	files, err := filepath.Glob("testdata/*/*.export")
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no release is recorded: %v", err)

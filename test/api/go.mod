@@ -2,8 +2,6 @@ module github.com/meshlite/meshlite/test/api
 
 go 1.26.0
 
-tool golang.org/x/exp/cmd/apidiff
-
 require (
 	golang.org/x/exp v0.0.0-20261121134650-e1094eeca1b5
 	golang.org/x/tools v0.53.0
