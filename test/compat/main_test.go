@@ -1,6 +1,6 @@
-// Package compat_test checks that what the first release made still works: its stores, a plugin,
-// and a peer that is written from the protocol pages. The files in testdata are that release's, and
-// testkit.Must not change. record_test.go says how they were made.
+// Package compat_test checks that what releases made still works: their stores, exports and plugins,
+// and a peer that is written from the protocol pages. The files in testdata are those releases', and
+// must not change. record_test.go says how they were made.
 package compat_test
 
 import (
@@ -72,6 +72,7 @@ type upstreamServer struct {
 	began  chan struct{} // gets a value for each call with signalsStart
 	proxy  *url.URL
 	probes atomic.Int32
+	key    atomic.Pointer[string] // the latest request's X-Key header
 }
 
 // startUpstream serves at recordedURL, or if that is empty at a new URL.
@@ -80,6 +81,7 @@ func startUpstream(t *testing.T, when phase, recordedURL string) *upstreamServer
 	node := nodetest.New(t, runtime.Config{})
 	addClock(t, node, when, upstream.began)
 	upstream.Server = oauthtest.New(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		upstream.key.Store(new(r.Header.Get("X-Key")))
 		if r.Header.Get("Mcp-Method") != "server/discover" {
 			node.Handler().ServeHTTP(w, r)
 			return

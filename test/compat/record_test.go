@@ -255,25 +255,33 @@ func backUp(t *testing.T, node *runtime.Node) string {
 func packStore(t *testing.T, dataDir, name string) {
 	file, err := os.ReadFile(store.Path(dataDir))
 	testkit.Must(t, err)
+	packFile(t, file, name+".db")
+}
+
+func packFile(t *testing.T, file []byte, name string) {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
-	_, err = w.Write(file)
+	_, err := w.Write(file)
 	testkit.Must(t, err)
 	testkit.Must(t, w.Close())
-	testkit.Must(t, os.WriteFile("testdata/"+name+".db.gz", packed.Bytes(), 0o644))
+	testkit.Must(t, os.WriteFile("testdata/"+name+".gz", packed.Bytes(), 0o644))
 }
 
 // unpackStore returns a data folder with the recorded store of the named node.
 func unpackStore(t *testing.T, name string) string {
-	packed, err := os.ReadFile("testdata/" + name + ".db.gz")
+	dataDir := t.TempDir()
+	testkit.Must(t, os.WriteFile(store.Path(dataDir), unpackFile(t, name+".db"), 0o600))
+	return dataDir
+}
+
+func unpackFile(t *testing.T, name string) []byte {
+	packed, err := os.ReadFile("testdata/" + name + ".gz")
 	testkit.Must(t, err)
 	r, err := gzip.NewReader(bytes.NewReader(packed))
 	testkit.Must(t, err)
 	file, err := io.ReadAll(r)
 	testkit.Must(t, err)
-	dataDir := t.TempDir()
-	testkit.Must(t, os.WriteFile(store.Path(dataDir), file, 0o600))
-	return dataDir
+	return file
 }
 
 func readFacts(t *testing.T) (known recordedFacts) {
