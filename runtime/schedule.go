@@ -55,7 +55,8 @@ type ScheduleStatus struct {
 	NextTick time.Time `json:"nextTick"`
 	// LastTask is the id of the latest task that the schedule started.
 	LastTask string `json:"lastTask,omitempty"`
-	// Error is why a tick is waiting or was given up, or why a task failed. A task that succeeds clears it.
+	// Error is why a tick is waiting or was given up, or why a task failed, and says when.
+	// A task that succeeds clears it.
 	Error string `json:"error,omitempty"`
 	// Skipped counts the ticks that came while the last task was unfinished.
 	Skipped int `json:"skipped"`
@@ -282,14 +283,15 @@ func (h scheduleHost) Task(ctx context.Context, id string) (schedule.TaskState, 
 		return schedule.TaskState{}, err
 	}
 	state := schedule.TaskState{Finished: true}
+	ended := task.Updated.UTC().Format(time.RFC3339)
 	result, err := task.Reply()
 	switch {
 	case task.Status == TaskCancelled:
 		// Whoever cancelled it meant to.
 	case err != nil:
-		state.Failure = fmt.Sprintf("task %s failed: %.500s", id, err)
+		state.Failure = fmt.Sprintf("task %s failed at %s: %.500s", id, ended, err)
 	case result.IsError:
-		state.Failure = fmt.Sprintf("task %s ended with the tool's error: %.500s", id, result.Text())
+		state.Failure = fmt.Sprintf("task %s ended at %s with the tool's error: %.500s", id, ended, result.Text())
 	}
 	return state, nil
 }

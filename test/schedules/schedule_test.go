@@ -128,8 +128,9 @@ func TestAfterDowntimeAScheduleRunsOnceAndInSilence(t *testing.T) {
 		testkit.Must(t, node.Close())
 
 		node = nodetest.New(t, cfg)
+		started := time.Now().UTC().Format(time.RFC3339)
 		pass(10 * time.Second)
-		testkit.WantContains(t, node.Status().Schedules[0].Error, `unknown tool "s/x"`)
+		testkit.WantContains(t, node.Status().Schedules[0].Error, "held up since "+started, `unknown tool "s/x"`)
 		addCounter(t, node, &runs)
 		wantRuns(t, &runs, 3)
 		pass(time.Minute)
@@ -181,7 +182,7 @@ func TestStatusHasSkippedTicksAndTheLastFailure(t *testing.T) {
 			return tool.Failure("the feed is gone"), nil
 		})
 		pass(time.Minute)
-		testkit.WantContains(t, node.Status().Schedules[0].Error, "the feed is gone")
+		testkit.WantContains(t, node.Status().Schedules[0].Error, "ended at 2000-01-01T", "the feed is gone")
 		nodetest.AddHandler(t, node, "s/x", nodetest.Says("done"))
 		pass(time.Minute)
 		if got := node.Status().Schedules[0]; got.Error != "" {

@@ -56,7 +56,9 @@ type runner struct {
 	latest record
 	// through is the record's Through, except that it goes back only if the clock does.
 	through time.Time
-	problem string // what holds the schedule up on this node
+	// problem is what holds the schedule up on this node. One or another has done so from heldUpSince.
+	problem     string
+	heldUpSince time.Time
 }
 
 func newRunner(s *Scheduler, name string, spec Spec) *runner {
@@ -357,6 +359,9 @@ func (r *runner) readOnce() {
 func (r *runner) setProblem(problem string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.problem == "" {
+		r.heldUpSince = r.scheduler.now()
+	}
 	r.problem = problem
 }
 
@@ -365,13 +370,17 @@ func (r *runner) status() Status {
 	defer r.mu.Unlock()
 	through := cmp.Or(r.through, r.added)
 	overdue := latestTick(r.spec.Timing, through, r.scheduler.now())
+	failure := r.latest.Error
+	if r.problem != "" {
+		failure = fmt.Sprintf("held up since %s: %s", r.heldUpSince.UTC().Format(time.RFC3339), r.problem)
+	}
 	return Status{
 		Name:     r.name,
 		Spec:     r.spec,
 		LastTick: r.latest.LastTick,
 		NextTick: cmp.Or(overdue, r.spec.Timing.Next(through)),
 		LastTask: r.latest.LastTask,
-		Error:    cmp.Or(r.problem, r.latest.Error),
+		Error:    failure,
 		Skipped:  r.latest.Skipped,
 	}
 }
