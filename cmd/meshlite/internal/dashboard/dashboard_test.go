@@ -3,6 +3,9 @@ package dashboard
 import (
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -22,6 +25,20 @@ func request(d *Dashboard, route, secret string) *httptest.ResponseRecorder {
 
 func newCode(d *Dashboard) string { return strings.TrimPrefix(d.SignIn(), "/ui/#code=") }
 
+// apiRoutes returns the routes behind the session. A ServeMux lists none, so they are read from the
+// source, and one that is added is tested too.
+func apiRoutes(t *testing.T) []string {
+	source, err := os.ReadFile("dashboard.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	routes := regexp.MustCompile(`[A-Z]+ /ui/api/[^"]+`).FindAllString(string(source), -1)
+	if !slices.Contains(routes, "POST /ui/api/approve") {
+		t.Fatalf("the routes are %q", routes)
+	}
+	return slices.DeleteFunc(routes, func(route string) bool { return route == "POST /ui/api/session" })
+}
+
 func TestTheAPINeedsASessionFromAnUnusedCode(t *testing.T) {
 	node, err := runtime.New(runtime.Config{})
 	if err != nil {
@@ -30,11 +47,17 @@ func TestTheAPINeedsASessionFromAnUnusedCode(t *testing.T) {
 	defer node.Close()
 	d := New(node)
 	code := newCode(d)
-	for _, route := range []string{"GET /ui/api/state", "GET /ui/api/tools", "POST /ui/api/call", "GET /ui/api/tasks", "GET /ui/api/tasks/1", "POST /ui/api/tasks/1/cancel", "POST /ui/api/tasks/1/answer", "POST /ui/api/tasks/1/signal"} {
+	for _, route := range apiRoutes(t) {
 		for _, secret := range []string{"", code} {
 			if got := request(d, route, secret).Code; got != http.StatusUnauthorized {
 				t.Errorf("%s gave %d with no session", route, got)
 			}
+		}
+		// A page of another origin can send the session's header only if this request allows it.
+		_, path, _ := strings.Cut(route, " ")
+		preflight := request(d, "OPTIONS "+path, "")
+		if preflight.Code != http.StatusMethodNotAllowed || preflight.Header().Get("Access-Control-Allow-Origin") != "" {
+			t.Errorf("a preflight for %s gave %d, %v", route, preflight.Code, preflight.Header())
 		}
 	}
 	session := request(d, "POST /ui/api/session", code).Body.String()
