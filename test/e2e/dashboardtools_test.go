@@ -185,11 +185,10 @@ func TestDashboardShowsTheJournalAndTokens(t *testing.T) {
 	call := func(name string, arguments any) {
 		node.request("tools/call", name, map[string]any{"name": name, "arguments": arguments}, "")
 	}
+	firstSecond := time.Now().Truncate(time.Second)
 	call("shop__refund", struct{}{})
 	call("shop__audit", struct{}{})
-	// The page takes dates to the second, so the failures need one to themselves.
-	boundary := time.Now().Truncate(time.Second).Add(time.Second)
-	time.Sleep(time.Until(boundary))
+	afterTheFailures := time.Now()
 	for range 110 {
 		call("shop__order", struct{}{})
 	}
@@ -198,11 +197,12 @@ func TestDashboardShowsTheJournalAndTokens(t *testing.T) {
 		call(name, json.RawMessage(`{"messages":`+messages+`}`))
 	}
 	s.run("call", "fast/chat", "messages="+messages)
+	nextSecond := time.Now().Truncate(time.Second).Add(time.Second)
 	s.run("token", "create", "alice")
 
 	tab := s.openDashboard()
 	tab.check("calls.js#pages")
-	tab.check("calls.js#filters", boundary.UTC().Format("2006-01-02T15:04:05"))
+	tab.check("calls.js#filters", firstSecond.UTC(), afterTheFailures.UTC(), nextSecond.UTC())
 	tab.check("calls.js#events")
 	tab.check("calls.js#tokens")
 }

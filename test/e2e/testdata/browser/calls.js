@@ -34,8 +34,8 @@ export async function pages(page) {
   await startsAt(66);
 }
 
-/** @type {(page: Page, afterTheFailures: string) => Promise<void>} */
-export async function filters(page, afterTheFailures) {
+/** @type {(page: Page, firstSecond: string, afterTheFailures: string, nextSecond: string) => Promise<void>} */
+export async function filters(page, firstSecond, afterTheFailures, nextSecond) {
   const form = page.getByRole("form", { name: "Filters" });
   await form.getByLabel("Status").selectOption("failed");
   await rows(page, "#calls", 2);
@@ -49,14 +49,25 @@ export async function filters(page, afterTheFailures) {
 
   await follow(page, "Clear");
   await rows(page, "#calls", 50);
-  const time = afterTheFailures.replace(/:00$/, ""); // as the control writes it
-  await form.getByLabel("Until").fill(time);
+  // All calls lie between these two, which are written as the controls write them.
+  const [start, end] = [firstSecond, nextSecond].map((time) => time.replace(/(:00)?Z$/, ""));
+  const none = () => page.locator("#calls tbody:empty").waitFor({ state: "attached" });
+  await form.getByLabel("Until").fill(start);
+  await none();
+  await form.getByLabel("Until").fill(end);
+  await rows(page, "#calls", 50);
+  await form.getByLabel("From").fill(end);
+  await none();
+  await form.getByLabel("From").fill(start);
+  await rows(page, "#calls", 50);
+  await page.reload();
+  await rows(page, "#calls", 50);
+  assert.deepEqual([await form.getByLabel("From").inputValue(), await form.getByLabel("Until").inputValue()], [start, end]);
+  // A link can be finer than the controls, which go by seconds.
+  await page.evaluate((until) => (location.hash = `calls?until=${until}`), afterTheFailures);
   await rows(page, "#calls", 2);
   await page.reload();
   await rows(page, "#calls", 2);
-  assert.equal(await form.getByLabel("Until").inputValue(), time);
-  await form.getByLabel("From").fill(time);
-  await page.locator("#calls tbody:empty").waitFor({ state: "attached" });
 
   await follow(page, "Clear");
   await rows(page, "#calls", 50);

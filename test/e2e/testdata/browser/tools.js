@@ -223,6 +223,8 @@ const heldOrder = (page) => page.locator("#held article", { hasText: "shop/order
 
 /** Ends with the page kept from learning of further changes. @type {(page: Page) => Promise<void>} */
 export async function heldDifferences(page) {
+  await page.locator("#failing li", { hasText: /shop.*held.*2 tools to approve/ }).waitFor();
+  await pictures(page, "held-overview");
   await open(page, "Tools");
   await page.locator("#held article", { hasText: "shop/refund" }).locator("ins", { hasText: "Pays back" }).waitFor();
   assert.equal(await heldOrder(page).locator("del").innerText(), '"Places an order"');
@@ -250,4 +252,6 @@ export async function approveWhatWasShown(page) {
   await button(order, "Approve").press("Enter");
   await page.locator("#tools li", { hasText: "Places two orders" }).waitFor();
   await order.waitFor({ state: "detached" });
+  await open(page, "Overview");
+  await page.locator("#failing li", { hasText: /shop.*held.*1 tool to approve/ }).waitFor();
 }
