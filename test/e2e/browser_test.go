@@ -59,8 +59,14 @@ type tab struct {
 // policy, a dialog or a request to another origin fails the test.
 func (s *site) openDashboard() *tab {
 	s.t.Helper()
+	return s.openTab("open")
+}
+
+// openTab is openDashboard with the runner's action, "open" or "open with touch".
+func (s *site) openTab(action string) *tab {
+	s.t.Helper()
 	b := &tab{t: s.t, link: s.run("ui")}
-	b.send("open", nil)
+	b.send(action, nil)
 	s.t.Cleanup(func() { b.send("close", nil) })
 	return b
 }

@@ -54,6 +54,35 @@ func TestDashboardShowsAndCancelsTheRightTasks(t *testing.T) {
 	tab.check("tasks.js#completesInView")
 }
 
+func TestDashboardRefusesATapOnlyOnARowThatJustMoved(t *testing.T) {
+	t.Parallel()
+	s := fixtureSite(t, `"name": "phone"`)
+	s.serve()
+	s.awaitTool("fx/hold")
+	start := func() string { return s.run("call", "--detach", "fx/hold") }
+	start()
+	middle := start()
+	target := start()
+	tab := s.openTab("open with touch")
+	tab.check("tasks.js#listOnAPhone", target)
+
+	const movedAt = 1e6
+	tab.check("tasks.js#stopTheClock", movedAt)
+	newcomer := start()
+	tab.check("tasks.js#tapARowThatMoved", newcomer)
+
+	// A second later, only rows below the target move.
+	tab.check("tasks.js#stopTheClock", movedAt+1000)
+	s.run("tasks", "cancel", middle)
+	tab.check("tasks.js#tapARowThatStayed", target, middle)
+	for id, want := range map[string]runtime.TaskStatus{target: runtime.TaskCancelled, newcomer: runtime.TaskWorking} {
+		if got := runJSON[runtime.Task](s, "tasks", "get", id).Status; got != want {
+			t.Errorf("task %s is %s, want %s", id, got, want)
+		}
+	}
+	s.write("release", "")
+}
+
 func TestDashboardDrivesARun(t *testing.T) {
 	t.Parallel()
 	s := scriptedAgentSite(t, `"schedules": {

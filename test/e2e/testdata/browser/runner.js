@@ -17,9 +17,9 @@ const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", 
 /** @type {Map<string, Tab>} */
 const tabs = new Map();
 
-/** @type {(link: string) => Promise<void>} */
-async function openTab(link) {
-  const context = await browser.newContext({ viewport: { width: 1280, height: 820 }, locale: "en-GB", timezoneId: "UTC" });
+/** @type {(link: string, hasTouch: boolean) => Promise<void>} */
+async function openTab(link, hasTouch) {
+  const context = await browser.newContext({ viewport: { width: 1280, height: 820 }, locale: "en-GB", timezoneId: "UTC", hasTouch });
   context.setDefaultTimeout(Number(process.env.BROWSER_TIMEOUT_MS ?? 60_000));
   const page = await context.newPage();
   /** @type {string[]} */
@@ -40,7 +40,7 @@ async function openTab(link) {
 
 /** @type {(request: Request) => Promise<void>} */
 async function serve({ link, action, args }) {
-  if (action === "open") return openTab(link);
+  if (action === "open" || action === "open with touch") return openTab(link, action !== "open");
   const { page, faults } = /** @type {Tab} */ (tabs.get(link));
   if (action === "close") return page.context().close();
   const [file, name] = action.split("#");

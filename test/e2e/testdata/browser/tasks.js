@@ -79,6 +79,36 @@ export async function clickWhereThePointerIs(page, target, newcomer) {
   await page.locator("#task").waitFor({ state: "hidden" });
 }
 
+/** Sets the page's clock for intervals, which then stands still however slow the test is. @type {(page: Page, milliseconds: number) => Promise<void>} */
+export async function stopTheClock(page, milliseconds) {
+  await page.evaluate((now) => void (performance.now = () => now), milliseconds);
+}
+
+/** @type {(page: Page, newcomer: string) => Promise<void>} */
+export async function tapARowThatMoved(page, newcomer) {
+  await page.locator(`#tasks tr:first-child[data-key="${newcomer}"]`).waitFor();
+  await row(page, newcomer).getByRole("button", { name: "Cancel" }).tap();
+  const refusal = page.getByRole("alert").filter({ hasText: "nothing was cancelled" });
+  await refusal.waitFor();
+  await assertInView(refusal);
+  await picture(page, "narrow-tap-refused");
+}
+
+/** @type {(page: Page, target: string, sunk: string) => Promise<void>} */
+export async function tapARowThatStayed(page, target, sunk) {
+  await page.locator(`#tasks tr:last-child[data-key="${sunk}"]`).waitFor();
+  await row(page, target).getByRole("button", { name: "Cancel" }).tap();
+  await row(page, target).locator(".badge", { hasText: "cancelled" }).waitFor();
+  await page.locator("#action-error").waitFor({ state: "hidden" });
+}
+
+/** @type {(page: Page, id: string) => Promise<void>} */
+export async function listOnAPhone(page, id) {
+  await page.setViewportSize(phone);
+  await page.getByRole("navigation").getByRole("link", { name: "Tasks" }).tap();
+  await row(page, id).waitFor();
+}
+
 /** @type {(page: Page, id: string) => Promise<void>} */
 export async function showOnAPhone(page, id) {
   await page.setViewportSize(phone);
@@ -130,7 +160,7 @@ export async function answerAndSignal(page, id) {
 /** @type {(page: Page) => Promise<void>} */
 export async function schedules(page) {
   await open(page, "Schedules");
-  await page.locator("#schedules tr:first-child", { hasText: /wrong.*failing.*fx\/fail/ }).waitFor();
+  await page.locator("#schedules tr:first-child", { hasText: /wrong.*failing.*fx\/fail.*ended at \d{4}-/ }).waitFor();
   assert.match(await page.locator("#schedules [data-key=nightly]").innerText(), /0 3 \* \* \*[^]*03:00:00 in \d/);
   await picture(page, "schedules");
   await page.locator("#schedules [data-key=beat]").getByRole("link").press("Enter");

@@ -11,7 +11,7 @@ const statuses = { "": "All", working: "Working", input_required: "Asking", fail
 // While rows are held in place, new ones are added below them up to this many in all.
 const mostRows = 100;
 
-// A finger gives no warning, so its tap on Cancel is refused for this many milliseconds after rows have moved.
+// A finger gives no warning, so its tap on Cancel is refused for this many milliseconds after that row has moved.
 const settlingTime = 1000;
 
 const query = /** @type {HTMLInputElement} */ (find("#task-query"));
@@ -20,7 +20,8 @@ const body = find("#tasks tbody");
 /** @type {Task[]} */
 let shown = [];
 let shownFor = ""; // the filters and the page
-let movedAt = -Infinity;
+/** When each shown task came to its place, by id. @type {Map<string, number>} */
+let movedAt = new Map();
 
 query.addEventListener("input", () => location.replace(linkWith({ query: query.value, page: "" })));
 body.addEventListener("pointerleave", refreshNow);
@@ -44,7 +45,7 @@ async function showList() {
 
   const sameList = shownFor === String(filters);
   const tasks = sameList && isBeingUsed() ? inShownOrder(page) : page.tasks;
-  if (sameList && shown.some((task, i) => task.id !== tasks[i]?.id)) movedAt = performance.now();
+  movedAt = new Map(sameList ? tasks.map(({ id }, i) => [id, id === shown[i]?.id ? movedAt.get(id) ?? -Infinity : performance.now()]) : []);
   if (!sameList) scrollTo(0, 0);
   shown = tasks;
   shownFor = String(filters);
@@ -93,8 +94,8 @@ function taskRow(task) {
 function cancelButton({ id }) {
   const cancel = html("button", { type: "button", class: "danger" }, "Cancel");
   cancel.addEventListener("click", ({ pointerType }) => {
-    const mayHaveMissed = pointerType === "touch" && performance.now() - movedAt < settlingTime;
-    if (mayHaveMissed) showBanner("#action-error", "The list had just moved, so nothing was cancelled. Tap again.");
+    const mayHaveMissed = pointerType === "touch" && performance.now() - (movedAt.get(id) ?? -Infinity) < settlingTime;
+    if (mayHaveMissed) showBanner("#action-error", "That row had just moved, so nothing was cancelled. Find your task, and tap again.");
     else cancelTask(id);
   });
   return cancel;
