@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -137,9 +138,19 @@ func (c *callCommand) call(ctx context.Context, name string, typed []string) err
 // out the commands that signal the run, and cut a step short when the wait ended.
 var errNeedsLastingNode = errors.New("a run needs a node that outlives this command")
 
+// errToolAbsent is never shown, since the call itself says why a tool is not there.
+var errToolAbsent = errors.New("the tool did not come")
+
 func (c *callCommand) callOn(ctx context.Context, client *admin.Client, words arguments.Words) error {
-	called, err := c.awaitTool(ctx, client)
-	if err != nil {
+	var called runtime.Tool
+	client, err := c.launcher.Follow(ctx, client, func(client *admin.Client) (err error) {
+		called, err = c.awaitTool(ctx, client)
+		if err == nil && len(called.Definition) == 0 {
+			return errToolAbsent // A node that makes way ends the wait too.
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, errToolAbsent) {
 		return err
 	}
 	c.request.Arguments, err = c.buildArguments(ctx, arguments.ParseSchema(called.InputSchema), words)
@@ -168,7 +179,18 @@ func (c *callCommand) callOn(ctx context.Context, client *admin.Client, words ar
 
 // startTask starts the call as a task, and prints its id.
 func (c *callCommand) startTask(ctx context.Context, client *admin.Client) error {
-	task, err := admin.StartTask.Do(ctx, client, c.request)
+	var task runtime.Task
+	var inDoubt error // A start that may have taken effect is not repeated.
+	client, err := c.launcher.Follow(ctx, client, func(client *admin.Client) (err error) {
+		task, err = admin.StartTask.Do(ctx, client, c.request)
+		failure, ok := errors.AsType[*tool.Error](err)
+		if errors.Is(err, admin.ErrNoNode) || ok && failure.Outcome == tool.NotRun {
+			return err
+		}
+		inDoubt = err
+		return nil
+	})
+	err = cmp.Or(err, inDoubt)
 	if err != nil {
 		return withNearTool(ctx, client, c.request.Name, err)
 	}

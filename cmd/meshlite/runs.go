@@ -198,7 +198,7 @@ func (c *callCommand) awaitRun(ctx context.Context, client *admin.Client, id str
 		return c.awaitTask(ctx, client, admin.FollowTask, id, listener)
 	}
 	// A run may always ask, since its question can wait for someone else.
-	task, err := admin.FollowTask.Stream(ctx, client, id, listener)
+	task, _, err := c.followTask(ctx, client, admin.FollowTask, id, listener)
 	if err == nil && !isFinished(task) {
 		return task, errUnanswered
 	}

@@ -273,7 +273,11 @@ func isFinished(task runtime.Task) bool {
 // wait returns a task once it has finished. It starts a node in the background if the task
 // needs one to run or settle it.
 func (c *tasksWaitCommand) wait(ctx context.Context, id string) (runtime.Task, error) {
-	task, err := runOp(ctx, c.app, admin.Task, id)
+	var task runtime.Task
+	err := c.launcher.WithNode(ctx, daemon.NoSources, func(client *admin.Client) (err error) {
+		task, _, err = c.followTask(ctx, client, admin.Task, id, admin.Listener{})
+		return err
+	})
 	if err != nil || isFinished(task) {
 		return task, err
 	}
@@ -284,17 +288,30 @@ func (c *tasksWaitCommand) wait(ctx context.Context, id string) (runtime.Task, e
 	return c.awaitTask(ctx, client, admin.WaitTask, id, admin.Listener{})
 }
 
+// followTask gets a task with op, from the client's node or from the one that replaces it, and
+// returns the client to go on with.
+func (a *app) followTask(ctx context.Context, client *admin.Client, op admin.Op[string, runtime.Task], id string, listener admin.Listener) (runtime.Task, *admin.Client, error) {
+	var task runtime.Task
+	client, err := a.launcher.Follow(ctx, client, func(client *admin.Client) (err error) {
+		task, err = op.Stream(ctx, client, id, listener)
+		return err
+	})
+	return task, client, err
+}
+
 // awaitTask returns a task once it has finished, and puts its questions to the prompt meanwhile.
 // wait is [admin.WaitTask], or [admin.FollowTask] with a listener.
 func (a *app) awaitTask(ctx context.Context, client *admin.Client, wait admin.Op[string, runtime.Task], id string, listener admin.Listener) (runtime.Task, error) {
 	for {
-		task, err := wait.Stream(ctx, client, id, listener)
+		task, current, err := a.followTask(ctx, client, wait, id, listener)
 		if err != nil || isFinished(task) {
 			return task, err
 		}
+		client = current
 		// Each answer goes at once, since the others may be long in coming.
 		for _, key := range questionKeys(task) {
-			if err := a.answerAtPrompt(ctx, client, task, key); err != nil {
+			client, err = a.answerAtPrompt(ctx, client, task, key)
+			if err != nil {
 				return task, err
 			}
 		}
@@ -320,17 +337,21 @@ func (a *app) ask(ctx context.Context, task runtime.Task, key string) (json.RawM
 	return answer, err
 }
 
-func (a *app) answerAtPrompt(ctx context.Context, client *admin.Client, task runtime.Task, key string) error {
+// answerAtPrompt returns the client to go on with, since a background node stops while a person thinks.
+func (a *app) answerAtPrompt(ctx context.Context, client *admin.Client, task runtime.Task, key string) (*admin.Client, error) {
 	answer, err := a.ask(ctx, task, key)
 	if err != nil {
-		return err
+		return client, err
 	}
-	_, err = admin.AnswerTask.Do(ctx, client, admin.TaskAnswers{ID: task.ID, Answers: map[string]json.RawMessage{key: answer}})
+	client, err = a.launcher.Follow(ctx, client, func(client *admin.Client) error {
+		_, err := admin.AnswerTask.Do(ctx, client, admin.TaskAnswers{ID: task.ID, Answers: map[string]json.RawMessage{key: answer}})
+		return err
+	})
 	if code := tool.CodeOf(err); code == tool.NotFound || code == tool.Conflict {
 		a.err.Warnf("the question had closed, so this answer was not used")
-		return nil
+		return client, nil
 	}
-	return err
+	return client, err
 }
 
 type tasksCancelCommand struct{ *app }

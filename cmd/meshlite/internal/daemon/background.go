@@ -25,6 +25,9 @@ const (
 	idleTimeout = 2 * time.Second
 	// firstClientTimeout is how long it waits for the command that started it.
 	firstClientTimeout = 30 * time.Second
+	// successorTimeout is how long a command leaves the store to a "meshlite serve" that may be
+	// waiting for it, before it starts another background node.
+	successorTimeout = 10 * processPollInterval
 )
 
 func backgroundLogPath(dataDir string) string { return filepath.Join(dataDir, "node.log") }
@@ -89,6 +92,9 @@ func (l *Launcher) startBackground(ctx context.Context, dataDir string, serveFla
 			return client, nil
 		case err != nil && !errors.Is(err, admin.ErrNoNode):
 			return nil, err
+		case exited && child.ProcessState.Success():
+			// It, or the node that won, has already made way for "meshlite serve".
+			return l.AwaitNext(ctx, successorTimeout, serveFlags...)
 		case exited:
 			logged, _ := io.ReadAll(io.NewSectionReader(log, logStart, 64<<10))
 			return nil, fmt.Errorf("the node did not start (%v):\n%s", child.ProcessState, strings.TrimSpace(string(logged)))
@@ -136,6 +142,35 @@ func (l *Launcher) AwaitNext(ctx context.Context, patience time.Duration, serveF
 		}
 	}
 	return l.EnsureRunning(ctx, serveFlags...)
+}
+
+// followAttempts keeps a command from starting background nodes for ever if each one dies.
+const followAttempts = 5
+
+// Follow calls use, which must be safe to repeat. If that fails because a background node has gone
+// idle or made way, it tries again with the next node. It returns the client that it used last.
+func (l *Launcher) Follow(ctx context.Context, client *admin.Client, use func(*admin.Client) error) (*admin.Client, error) {
+	for attempt := 1; ; attempt++ {
+		err := use(client)
+		if err == nil || ctx.Err() != nil || client.Info.Role != admin.Background || attempt == followAttempts || l.stays(ctx, client) {
+			return client, err
+		}
+		next, err := l.AwaitNext(ctx, successorTimeout)
+		if err != nil {
+			return client, err
+		}
+		client = next
+	}
+}
+
+// stays reports whether a client's node still holds the data folder, and is not about to stop.
+func (l *Launcher) stays(ctx context.Context, client *admin.Client) bool {
+	cfg, _ := l.Config.Read() // a running node needs no file
+	current, err := admin.Connect(ctx, cfg.DataDir)
+	if err != nil {
+		return !errors.Is(err, admin.ErrNoNode)
+	}
+	return current.Info.PID == client.Info.PID && !current.Info.Draining
 }
 
 // takeOverAttempts allows for an editor that starts another background node just as one has made way.

@@ -74,10 +74,14 @@ func (l *Launcher) Serve(ctx context.Context, options Options, logQueue *logqueu
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	s := &service{launcher: l, options: options, flags: flags, logQueue: logQueue, ports: ports{onFailure: stop}}
-	if err := s.start(ctx); err != nil {
+	err := s.start(ctx)
+	if options.Background && errors.Is(err, errAlreadyRunning) {
+		return nil // The command that started this process uses that node, or the one after it.
+	}
+	if err != nil {
 		return err
 	}
-	err := s.open()
+	err = s.open()
 	if err == nil {
 		err = s.run(ctx, watcher)
 	}
@@ -117,6 +121,8 @@ func (s *service) loadConfig() (runtime.ConfigFile, error) {
 	return cfg, s.ports.useCertificate(cfg.TLS)
 }
 
+var errAlreadyRunning = errors.New("in use by a node that is already running")
+
 // takeDataDir starts the node, unless another is there to stay. A background node is asked to make
 // way, except by another background node.
 func (s *service) takeDataDir(ctx context.Context) error {
@@ -130,7 +136,7 @@ func (s *service) takeDataDir(ctx context.Context) error {
 		case other == nil:
 			return err
 		case other.Info.Role != admin.Background || s.options.Background || attempt == takeOverAttempts:
-			return fmt.Errorf("%s is in use by a node that is already running (pid %d)", s.cfg.DataDir, other.Info.PID)
+			return fmt.Errorf("%s is %w (pid %d)", s.cfg.DataDir, errAlreadyRunning, other.Info.PID)
 		}
 		if err := s.launcher.takeOver(ctx, other, s.cfg.DataDir); err != nil {
 			return fmt.Errorf("%s is in use by a background node (pid %d): %w", s.cfg.DataDir, other.Info.PID, err)
