@@ -55,7 +55,7 @@ func TestTheWatcherPostsOnceAcrossARestart(t *testing.T) {
 		posts <- string(call.Arguments)
 		return tool.Text("added"), nil
 	})
-	variables := map[string]string{"MODEL_URL": model, "FEED_URL": feed + "/feed", "FEED_HOST": feed, "EVERY": "200ms"}
+	variables := map[string]string{"MODEL_URL": model, "FEED_URL": feed + "/feed", "FEED_HOST": feed, "EVERY": "200ms", "POST": "hub/notes/add"}
 	laptop := nodetest.NewMeshNode(t, "laptop", asExample(t, "watcher", variables))
 	laptop.MustJoin(hub)
 
