@@ -119,7 +119,8 @@ func (d *Dispatcher) resolve(active *activeCall, call *tool.Call) (target, error
 	if found, ok := snap.lookup(q); ok {
 		return found, nil
 	}
-	found, err := d.resolveUnlisted(snap, active, &call.Caller)
+	// The caller is copied, since a pointer into the call would move every call to the heap.
+	found, err := d.resolveUnlisted(snap, active, new(call.Caller))
 	if err == nil {
 		return found, nil
 	}
