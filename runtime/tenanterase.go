@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"context"
+	"slices"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/substore"
@@ -9,8 +10,12 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
+// maxErasedAtOnce is how many keys an erasure deletes in one batch, which any back end must accept.
+const maxErasedAtOnce = 100
+
 // Erase deletes the tenant and all that it has, and ends its calls, tasks and sessions. That includes
-// its runs of the host's plugins, and their state that is keyed by caller. The host's journal stays.
+// its runs of the host's plugins, their state that is keyed by caller, and the results that they got
+// for it under idempotency keys. The host's journal stays.
 // Once it has begun it cannot be undone: if it is cut short, this node or a replica finishes it.
 func (t *Tenant) Erase(ctx context.Context) error {
 	for {
@@ -96,8 +101,7 @@ func (n *Node) deleteTenant(ctx context.Context, record tenantRecord) error {
 		return err
 	}
 	// Further marks would not fit the batch. Each is deleted when it is due.
-	const maxMarks = 100
-	marks = marks[:min(len(marks), maxMarks)]
+	marks = marks[:min(len(marks), maxErasedAtOnce)]
 	_, err = n.shared.Apply(ctx, store.Batch{
 		If:     []store.Condition{record.unchanged()},
 		Delete: append(marks, tenantPrefix+record.name, tenantBusyKey(n.incarnation, record.name)),
@@ -135,6 +139,21 @@ func (n *Node) eraseAtHost(ctx context.Context, record tenantRecord) error {
 			}
 		}
 		n.clearPluginCaches(ctx, plugin)
+	}
+	return n.eraseKeyedResults(ctx, record)
+}
+
+// eraseKeyedResults deletes the results of the keyed calls that the host's sources made for a tenant.
+// A new tenant with its name could otherwise get them, by having the same calls made again.
+func (n *Node) eraseKeyedResults(ctx context.Context, record tenantRecord) error {
+	keys, err := n.tasks.KeyRecordsFor(ctx, record.name)
+	if err != nil {
+		return err
+	}
+	for some := range slices.Chunk(keys, maxErasedAtOnce) {
+		if _, err := n.shared.Apply(ctx, store.Batch{If: []store.Condition{record.unchanged()}, Delete: some}); err != nil {
+			return err
+		}
 	}
 	return nil
 }

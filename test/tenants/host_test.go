@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/meshlite/meshlite/internal/testkit"
@@ -88,6 +89,27 @@ func TestErasureEndsWhatSharedPluginsHaveForTheTenant(t *testing.T) {
 	wantEqual(t, "a namesake's count", count(namesake), "11")
 	// Caches and peers go by the owner too, and an erasure does not reach them all.
 	wantEqual(t, "the namesake is the same owner", namesake.text("who/owns", nil) == owner, false)
+}
+
+func TestErasureDeletesTheKeyedResultsThatASharedPluginGotForTheTenant(t *testing.T) {
+	t.Parallel()
+	node := nodetest.NewWithPlugins(t, runtime.Config{})
+	testkit.Must(t, node.AddPlugin(t.Context(), "agent", agent(t)))
+	var orders atomic.Int64
+	nodetest.AddHandler(t, node, "shop/order", func(context.Context, *tool.Call) (tool.Result, error) {
+		return tool.Text(fmt.Sprint("order ", orders.Add(1))), nil
+	})
+	const order = "call-with|shop/order|same-key|1m"
+	acme, other := newCustomer(t, node, "acme", "agent/*"), newCustomer(t, node, "acme2", "agent/*")
+	wantEqual(t, "the tenant's order", acme.follow(order), "order 1")
+	wantEqual(t, "the neighbour's order", other.follow(order), "order 2")
+	wantEqual(t, "the host's order", nodetest.CallText(t, node, "agent/plain", script(order)), "order 3")
+	wantEqual(t, "the tenant's order again", acme.follow(order), "order 1")
+
+	testkit.Must(t, acme.Erase(t.Context()))
+	wantEqual(t, "a namesake's order", newCustomer(t, node, "acme", "agent/*").follow(order), "order 4")
+	wantEqual(t, "the neighbour's order again", other.follow(order), "order 2")
+	wantEqual(t, "the host's order again", nodetest.CallText(t, node, "agent/plain", script(order)), "order 3")
 }
 
 func TestTenantsShareTheNodesLimitsOnTasksAndSessions(t *testing.T) {

@@ -25,6 +25,22 @@ func (m *Manager) TasksFor(ctx context.Context, tenant string) (ids []string, er
 	return ids, nil
 }
 
+// KeyRecordsFor returns where the store has the keyed calls that were made on a tenant's behalf.
+// A call whose record is deleted while it runs stores no result.
+func (m *Manager) KeyRecordsFor(ctx context.Context, tenant string) (keys []string, err error) {
+	for entry, err := range store.All(ctx, m.cfg.Store, keyRecordPrefix) {
+		if err != nil {
+			return nil, err
+		}
+		var record keyRecord
+		_ = decodeEntry(entry, &record) // A damaged one is nobody's.
+		if record.Tenant == tenant {
+			keys = append(keys, entry.Key)
+		}
+	}
+	return keys, nil
+}
+
 // Erase cancels a task and ends its retention. Nobody sees it from then on, and the upkeep removes it.
 func (m *Manager) Erase(ctx context.Context, id string) error {
 	if err := m.tryCancel(ctx, id, nil); err != nil {

@@ -42,7 +42,9 @@ type keyRecord struct {
 	// Incarnation runs the first call.
 	Incarnation string `json:"runner"`
 	// Nonce is random, so that an incarnation can recognize a write of its own.
-	Nonce   string    `json:"claim,omitempty"`
+	Nonce string `json:"claim,omitempty"`
+	// Tenant is the one on whose behalf the call was made, and with which the record is erased.
+	Tenant  string    `json:"tenant,omitempty"`
 	Expires time.Time `json:"expires"`
 	Done    bool      `json:"done,omitempty"`
 	Result  []byte    `json:"result,omitempty"`
@@ -82,7 +84,7 @@ func (m *Manager) serveKeyed(ctx context.Context, call *tool.Call, serve tool.Ha
 		case free && repeatAge >= m.cfg.Limits.Retention:
 			return tool.Result{}, tool.Errorf(tool.Crashed, tool.Unknown, "the call was first sent longer ago than this node keeps results (limits.retention), and is not run again")
 		case free:
-			reserved, err := m.reserveKey(ctx, stored, digest)
+			reserved, err := m.reserveKey(ctx, stored, digest, call.Caller.Principal().Tenant)
 			if isConflict(err) {
 				continue // another replica came first
 			}
@@ -208,11 +210,12 @@ func (m *Manager) isKeyFree(ctx context.Context, record *keyRecord) (bool, error
 
 // reserveKey replaces a free key's record with one for a call that is about to run. The error is
 // a conflict if the record has changed since it was read.
-func (m *Manager) reserveKey(ctx context.Context, free *keyRecord, digest string) (*keyRecord, error) {
+func (m *Manager) reserveKey(ctx context.Context, free *keyRecord, digest, tenant string) (*keyRecord, error) {
 	record := &keyRecord{
 		RequestDigest: digest,
 		Incarnation:   m.cfg.Incarnation,
 		Nonce:         rand.Text(),
+		Tenant:        tenant,
 		id:            free.id,
 		version:       free.version,
 	}
