@@ -2,6 +2,7 @@ package plugins_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -63,6 +64,26 @@ func TestBreakingTheABIFailsTheCall(t *testing.T) {
 			wantCode(t, err, tool.Protocol, says)
 		})
 	}
+}
+
+func TestAGuestCanRequireOnlyWhatTheHostHas(t *testing.T) {
+	t.Parallel()
+	host := newHost(t, plugins.Options{})
+	// The tool's status is what the host call returned: zero, or for a failure a negative number.
+	require := func(feature string) error {
+		request := string(binary.LittleEndian.AppendUint32(nil, uint32(len(feature)))) + feature
+		module := tinyModule{
+			imports: [2]string{"meshlite_v1", "require"},
+			data:    request,
+			tool:    slices.Concat(i32Const(dataOffset), i32Const(len(request)), callImport),
+		}
+		_, err := start(t, host, plugins.Spec{Module: module.bytes()}).try()
+		return err
+	}
+	for _, feature := range []string{"runs", "keys", "http_options"} {
+		must(t, require(feature))
+	}
+	wantCode(t, require("threads"), tool.Protocol, "unknown status")
 }
 
 func TestAGuestCannotClaimThatItDidNotRun(t *testing.T) {

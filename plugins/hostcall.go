@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/durable"
@@ -247,11 +248,13 @@ func serveLog(inv *invocation, request message) (message, error) {
 	return nil, nil
 }
 
-// serveRequire lets a guest say what it cannot do without. A host that lacks this import refuses the
-// module, where it would have ignored the marks on its tools.
+// features are what a guest can require. Each is something that an older host would ignore in silence.
+var features = []string{"runs", "keys", "http_options"}
+
+// serveRequire lets a guest say what it cannot do without. A host that lacks this import refuses the module.
 func serveRequire(_ *invocation, request message) (message, error) {
 	feature := request.nextText()
-	if feature != "runs" && feature != "keys" {
+	if !slices.Contains(features, feature) {
 		return nil, tool.Errorf(tool.Invalid, tool.NotRun, "the plugin requires %.40q, which this meshlite does not have", feature)
 	}
 	return nil, nil
