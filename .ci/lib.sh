@@ -57,6 +57,12 @@ unpack_apt() {
   )
 }
 
+# need_registry: puts Docker's registry on PATH.
+need_registry() {
+  unpack_apt docker-registry
+  PATH=$tools/docker-registry/usr/bin:$PATH
+}
+
 # need_npm DIR: installs Node and the packages locked in DIR, and puts their programs on PATH.
 need_npm() {
   need_conda node nodejs=22

@@ -261,10 +261,7 @@ func (c pluginPushCommand) run(ctx context.Context, args []string) error {
 	if strings.HasPrefix(file, oci.Scheme) { // the order that oras takes
 		file, reference = reference, file
 	}
-	if info, err := os.Stat(file); err == nil && info.IsDir() {
-		file = filepath.Join(file, project.ModuleName)
-	}
-	module, err := os.ReadFile(file)
+	module, err := readBuiltModule(file)
 	if err != nil {
 		return err
 	}
@@ -275,4 +272,16 @@ func (c pluginPushCommand) run(ctx context.Context, args []string) error {
 	}
 	c.out.Line(pinned)
 	return nil
+}
+
+// readBuiltModule reads a module, or the one that was built in a project's folder.
+func readBuiltModule(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return os.ReadFile(path)
+	}
+	module, err := os.ReadFile(filepath.Join(path, project.ModuleName))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf(`%s has no %s: build it first, with "meshlite plugin build"`, path, project.ModuleName)
+	}
+	return module, err
 }

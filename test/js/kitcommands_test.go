@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/test/internal/nodetest"
 )
 
 // An author runs meshlite in a folder, with no other program on PATH and an empty cache.
@@ -80,6 +81,24 @@ func TestANewTypeScriptProjectBuildsAndPassesItsTests(t *testing.T) {
 	a.write("meshlite.json", "{}")
 	a.want(0, "plugin inspect greeter/plugin.wasm", "javascript", "Greet someone", "It asks for no grants.")
 	a.want(0, "call --plugin greeter/plugin.wasm hello name=Ada", "Hello, Ada!")
+}
+
+func TestATypeScriptPluginIsPushedAndRunsWhereThereIsNoEngine(t *testing.T) {
+	t.Parallel()
+	registry := nodetest.StartRegistry(t)
+	reference := "oci://" + registry.Address + "/team/greeter:1.0"
+	a := newAuthor(t, t.TempDir())
+	testkit.Must(t, os.Mkdir(filepath.Join(a.home, ".docker"), 0o700))
+	testkit.Must(t, os.WriteFile(filepath.Join(a.home, ".docker", "config.json"), []byte(registry.DockerConfig()), 0o600))
+	a.want(0, "plugin new greeter --lang ts")
+	a.want(1, "plugin push greeter "+reference, "greeter has no plugin.wasm", "meshlite plugin build")
+	a.want(1, "plugin push greeter/index.ts "+reference, "WebAssembly")
+	a.want(0, "plugin build greeter")
+	a.want(0, "plugin push greeter "+reference, "@sha256:")
+
+	testkit.Must(t, os.RemoveAll(filepath.Join(a.dir, "greeter")))
+	a.write("meshlite.json", "{}")
+	a.want(0, "call --plugin "+reference+" hello name=Ada --data-dir "+warmDataDir(t), "Hello, Ada!")
 }
 
 func TestPluginTestReportsEachFailure(t *testing.T) {

@@ -4,13 +4,9 @@ package plugins_test
 
 import (
 	"crypto/sha256"
-	"encoding/base64"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
-	"sync"
 	"testing"
 
 	"oras.land/oras-go/v2"
@@ -18,46 +14,20 @@ import (
 	"oras.land/oras-go/v2/registry/remote/auth"
 
 	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/test/internal/nodetest"
 )
-
-// The registry's one user, and the bcrypt hash of the password.
-const (
-	login    = "ada:sesame"
-	htpasswd = "ada:$2b$05$abcdefghijklmnopqrstuuKcS.CYWVYVaLiiCKrrc0A5s3mGesJ9O"
-)
-
-// startRegistry runs Docker's registry on loopback.
-func startRegistry(t *testing.T) (address string, stop func()) {
-	address, err := testkit.FreeAddress()
-	testkit.Must(t, err)
-
-	s := newShell(t)
-	s.write("users", htpasswd)
-	s.write("config.yml", fmt.Sprintf(`{version: 0.1, http: {addr: %q}, storage: {filesystem: {rootdirectory: %q}},
-  auth: {htpasswd: {realm: test, path: users}}}`, address, s.dir))
-	cmd := exec.Command("docker-registry", "serve", "config.yml")
-	cmd.Dir = s.dir
-	testkit.Must(t, cmd.Start())
-	stop = sync.OnceFunc(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
-	t.Cleanup(stop)
-	testkit.AwaitListener(t, "tcp", address)
-	return address, stop
-}
 
 func TestPushThenServeOffline(t *testing.T) {
 	t.Parallel()
-	address, stopRegistry := startRegistry(t)
+	registry := nodetest.StartRegistry(t)
 	s := newShell(t, "DOCKER_CONFIG=docker")
-	reference := "oci://" + address + "/team/greeter:1.0"
+	reference := "oci://" + registry.Address + "/team/greeter:1.0"
 	s.run("meshlite", "plugin", "new", "greeter", "--lang", "c")
 	module, err := os.ReadFile(filepath.Join(s.dir, s.run("meshlite", "plugin", "build", "greeter")))
 	testkit.Must(t, err)
 
-	s.wantRefusal("docker login "+address, "plugin", "push", "greeter", reference)
-	s.write("docker/config.json", fmt.Sprintf(`{"auths":{%q:{"auth":%q}}}`, address, base64.StdEncoding.EncodeToString([]byte(login))))
+	s.wantRefusal("docker login "+registry.Address, "plugin", "push", "greeter", reference)
+	s.write("docker/config.json", registry.DockerConfig())
 	pinned := s.run("meshlite", "plugin", "push", "greeter", reference)
 	testkit.WantContains(t, s.run("meshlite", "plugin", "inspect", pinned), fmt.Sprintf("%x", sha256.Sum256(module)), "Greet someone")
 	s.wantRefusal("not found", "plugin", "inspect", reference+"1")
@@ -69,17 +39,17 @@ func TestPushThenServeOffline(t *testing.T) {
 	s.wantRefusal("pinned", "call", "greeter/hello", "name=Ada")
 	configure(sha256.Sum256(module))
 	wantEqual(t, s.run("meshlite", "call", "greeter/hello", "name=Ada"), "Hello, Ada!")
-	stopRegistry()
+	registry.Stop()
 	wantEqual(t, s.run("meshlite", "call", "greeter/hello", "name=Bob"), "Hello, Bob!")
 }
 
 // hyper-mcp's images are built FROM scratch, with the module as /plugin.wasm.
 func TestPullAContainerImageWithACredentialHelper(t *testing.T) {
 	t.Parallel()
-	address, _ := startRegistry(t)
+	address := nodetest.StartRegistry(t).Address
 	s := newShell(t, "DOCKER_CONFIG=docker")
 	s.env = append(s.env, "PATH="+s.dir+string(os.PathListSeparator)+os.Getenv("PATH"))
-	user, password, _ := strings.Cut(login, ":")
+	const user, password = nodetest.RegistryUser, nodetest.RegistryPassword
 	s.write("docker/config.json", `{"credsStore":"test"}`)
 	s.write("docker-credential-test", fmt.Sprintf("#!/bin/sh\necho '{\"Username\":%q,\"Secret\":%q}'\n", user, password))
 	testkit.Must(t, os.Chmod(filepath.Join(s.dir, "docker-credential-test"), 0o700))
