@@ -25,6 +25,9 @@ const (
 	errnoNotSupported = 58
 )
 
+// maxSubscriptions bounds the work that one call of poll_oneoff can ask of the host's own code.
+const maxSubscriptions = 1 << 16
+
 // wasiInRuns has the functions of WASI that differ in a run. Each is given the usual one to call.
 var wasiInRuns = map[string]func(inv *invocation, usual func(), memory api.Memory, stack []uint64){
 	"poll_oneoff":   pollInRun,
@@ -42,7 +45,6 @@ func fdstatInRun(_ *invocation, usual func(), memory api.Memory, stack []uint64)
 
 // pollInRun waits for the shortest of the timers, or for a step if standard input is among the subscriptions.
 func pollInRun(inv *invocation, _ func(), memory api.Memory, stack []uint64) {
-	const maxSubscriptions = 1 << 16
 	in, out, count, countOut := stack[0], stack[1], uint64(uint32(stack[2])), stack[3]
 	stack[0] = errnoInvalid
 	if count == 0 || count > maxSubscriptions {

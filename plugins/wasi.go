@@ -54,6 +54,11 @@ func blockingWASIFunction(name string, usual api.GoModuleFunction) api.GoModuleF
 				defer activity.endWait()
 			}
 		}
+		if name == "poll_oneoff" {
+			if restore := makeTimersRelative(ctx, module, stack); restore != nil {
+				defer restore()
+			}
+		}
 		if inRun == nil || inv.instance.run == nil {
 			usual.Call(ctx, module, stack)
 			return

@@ -46,6 +46,26 @@ func TestARunGoesOnWhereItWasAfterEachRestart(t *testing.T) {
 	wantEqual(t, "the steps", strings.Join(h.stepNames(id), ","), want)
 }
 
+func TestAGuestCanSleepUntilATime(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	const realTime, monotonic, unknownClock = "sleep-until|0|", "sleep-until|1|", "sleep-until|9|"
+	const slept = "slept true, events 1, intact true"
+	for _, command := range []string{realTime + "50ms", monotonic + "50ms", realTime + "-1h"} {
+		wantEqual(t, command, nodetest.CallText(t, h.Node, "agent/plain", script(command)), slept)
+	}
+	result, err := h.Call(t.Context(), "agent/plain", script(unknownClock+"50ms"))
+	testkit.Must(t, err)
+	testkit.WantContains(t, result.Text(), "poll_oneoff gave the error 58")
+
+	id := h.start(realTime+"600ms", monotonic+"600ms", "signal|go")
+	h.awaitSuspended(id, "waiting for the signal go")
+	h.restart()
+	h.signal(id, "go", 1)
+	h.wantLines(id, slept, slept, "1")
+	wantEqual(t, "the steps", strings.Join(h.stepNames(id), ","), "sleep,sleep,signal go")
+}
+
 func TestWaitingRunsHoldNothing(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, func(cfg *runtime.Config) {

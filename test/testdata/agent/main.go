@@ -132,6 +132,9 @@ func doLocally(c *sdk.Call, name string, args []string) (string, error) {
 		began := time.Now()
 		time.Sleep(duration(args[0]))
 		return fmt.Sprint("slept ", time.Since(began) >= duration(args[0])), nil
+	case "sleep-until":
+		clock, _ := strconv.Atoi(args[0])
+		return sleepUntil(uint32(clock), duration(args[1]))
 	case "now":
 		return strconv.FormatInt(time.Now().UnixMilli(), 10), nil
 	case "version":
