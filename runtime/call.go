@@ -52,8 +52,10 @@ func encodeArguments(call *tool.Call, args any) (err error) {
 type CallOption func(*tool.Call)
 
 // newCall returns the program's call to a tool, as the options change it.
-func newCall(name string, options []CallOption) tool.Call {
-	call := tool.Call{Method: tool.CallTool, Name: name, Caller: tool.Caller{Identity: tool.Program}}
+func newCall(name string, options []CallOption) (call tool.Call) {
+	call.Method = tool.CallTool
+	call.Name = name
+	call.Caller.Identity = tool.Program
 	if len(options) == 0 {
 		return call
 	}

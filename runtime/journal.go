@@ -148,10 +148,10 @@ func (n *Node) startRecords() (err error) {
 }
 
 // recordCall is on the path of every call, so it only touches memory.
-func (n *Node) recordCall(r dispatch.Record) {
-	n.records.counts.add(&r)
+func (n *Node) recordCall(r *dispatch.Record) {
+	n.records.counts.add(r)
 	if n.tenant != nil {
-		n.tenant.countAtHost(r)
+		n.tenant.countAtHost(*r)
 	}
 	if n.records.journal == nil {
 		return
@@ -160,7 +160,7 @@ func (n *Node) recordCall(r dispatch.Record) {
 		Time:         r.Start,
 		Duration:     r.Duration,
 		Caller:       r.Caller,
-		OnBehalfOf:   principalName(&r),
+		OnBehalfOf:   principalName(r),
 		Tenant:       r.Tenant,
 		Method:       r.Method,
 		Address:      r.Address,

@@ -212,7 +212,7 @@ func (n *Node) startDispatch() error {
 		Middleware:          n.cfg.Middleware,
 		AwaitRemote:         n.awaitPeers,
 		AbsentNodes:         n.absentNodes,
-		Observe:             n.recordCall,
+		Observe:             func(record dispatch.Record) { n.recordCall(&record) },
 		ToolsChanged:        n.sourceEventRecorder(eventToolChanged),
 		PromptsChanged:      n.sourceEventRecorder(eventPromptChanged),
 		InstructionsChanged: n.sourceEventRecorder(eventInstructionsChanged),

@@ -223,6 +223,9 @@ func (p *RequestParser) principal(values *Values) *tool.Principal {
 // they are equal. A tag must always be given the same prefix.
 func (p *RequestParser) intern(tag Tag, prefix string, value []byte) string {
 	const maxKept = 256
+	if len(value) == 0 {
+		return prefix
+	}
 	previous := p.previous[tag]
 	if len(previous) >= len(prefix) && previous[len(prefix):] == string(value) {
 		return previous

@@ -17,30 +17,32 @@ import (
 // It is written by hand so that a quick call pays for no channel and no timer. It makes its Done
 // channel only when something asks for it. It starts its timer at once only if the deadline is
 // near; otherwise activeCallSet does that, if the call is still running at its next sweep.
+//
+// Every call allocates one on each node that it passes, so what few calls have is behind a pointer.
 type activeCall struct {
 	parent context.Context // the caller's
 	start  time.Time
 	scope  *scope // nil for a call of the host's
 
 	// Nested calls inherit these.
-	principal      tool.Principal // never changed once the call is served, since nested calls point to it
-	trace          *tool.Trace    // nil if there is none
+	principal      *tool.Principal // read-only, since other calls share it
+	trace          *tool.Trace     // nil if there is none
 	depth          int
 	holdsStateLock bool // see tool.Route.Locked
 
 	subscription bool
-	detached     bool       // it does the work of a task, of this node's or a peer's
-	forTask      bool       // see [Dispatcher.CallForTask]
-	startedRun   bool       // a local source has answered with a run
-	denied       bool       // the rules keep target.address from the caller, who is told that it is unknown
+	detached     bool // it does the work of a task, of this node's or a peer's
+	forTask      bool // see [Dispatcher.CallForTask]
+	startedRun   bool // a local source has answered with a run
+	denied       bool // the rules keep target.address from the caller, who is told that it is unknown
+	attempts     uint16
 	beforeSend   BeforeSend // nil for most calls
 
 	query      query
 	target     target          // without sources until the call has been resolved and authorized
 	lastSource *sourceSnapshot // that of the latest attempt, or nil
-	attempts   int
-	spareCall  *tool.Call   // memory for a source's copy of the call, or nil
-	tokens     tokens.Usage // what a model reported
+	spareCall  *tool.Call      // memory for a source's copy of the call, or nil
+	tokens     *tokens.Usage   // what a model reported, or nil
 
 	// runningOn is the local source whose handler has the call, or nil.
 	runningOn atomic.Pointer[sourceState]

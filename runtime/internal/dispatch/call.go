@@ -53,8 +53,9 @@ func (d *Dispatcher) execute(active *activeCall, call *tool.Call) (result tool.R
 	if nested {
 		inheritFromOuterCall(outer, call)
 	}
-	active.setPrincipal(&call.Caller, outer)
-	record := newRecord(active, call)
+	d.setPrincipal(active, &call.Caller, outer)
+	var record Record
+	record.begin(active, call)
 	span := d.startSpan(active, call)
 	active.depth = call.Route.Depth
 	active.holdsStateLock = call.Route.Locked

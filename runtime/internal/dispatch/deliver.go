@@ -124,7 +124,7 @@ func (p *callCopyPool) get(active *activeCall, source *sourceSnapshot, call *too
 	copied.Caller.Headers = source.forwardedHeaders(call)
 	if source.remote && copied.Caller.OnBehalfOf == nil {
 		// Across a link the caller is this node, which makes the call for its own caller.
-		copied.Caller.OnBehalfOf = &active.principal
+		copied.Caller.OnBehalfOf = active.principal
 	}
 	return copied
 }

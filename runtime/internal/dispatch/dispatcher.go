@@ -95,6 +95,8 @@ type Dispatcher struct {
 	cachedSnapshot atomic.Pointer[snapshot]
 	// listed says that some caller has had its first listing.
 	listed atomic.Bool
+	// latestPrincipal is what ownPrincipal last returned.
+	latestPrincipal atomic.Pointer[tool.Principal]
 
 	mu     sync.Mutex
 	local  map[string]*sourceState // by name

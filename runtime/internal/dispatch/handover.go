@@ -16,7 +16,7 @@ import (
 func (d *Dispatcher) ServeForReplica(ctx context.Context, call *tool.Call, handler tool.Handler) (tool.Result, error) {
 	active := newActiveCall(ctx)
 	active.detached = call.Route.Detached
-	active.setPrincipal(&call.Caller, nil)
+	d.setPrincipal(active, &call.Caller, nil)
 	active.depth = call.Route.Depth
 	active.holdsStateLock = call.Route.Locked
 	if call.Trace != (tool.Trace{}) {

@@ -39,8 +39,9 @@ func (d *Dispatcher) serveModel(ctx context.Context, active *activeCall, source 
 		return source.serve(ctx, active, call, d.cfg.Limits.SourceCalls)
 	})
 	if err == nil {
-		active.tokens, _ = tokens.Reported(result.JSON)
-		d.rules.CountTokens(active.tokens.Total())
+		usage, _ := tokens.Reported(result.JSON)
+		active.tokens = &usage
+		d.rules.CountTokens(usage.Total())
 	}
 	return result, err
 }

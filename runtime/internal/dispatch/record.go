@@ -62,20 +62,18 @@ type Record struct {
 	headers map[string][]string
 }
 
-// newRecord begins a call's record, before the dispatcher changes the call.
-func newRecord(active *activeCall, call *tool.Call) Record {
-	return Record{
-		Start:        active.start,
-		Caller:       call.Caller.Identity,
-		Tenant:       call.Caller.Tenant,
-		OnBehalfOf:   call.Caller.OnBehalfOf,
-		Method:       call.Method,
-		Address:      call.Name[:min(len(call.Name), maxRecordedName)],
-		RequestBytes: requestSize(call),
-		Arguments:    call.Arguments,
-		hops:         call.Route.Hops,
-		headers:      call.Caller.Headers,
-	}
+// begin fills in what is known of a call before the dispatcher changes it.
+func (r *Record) begin(active *activeCall, call *tool.Call) {
+	r.Start = active.start
+	r.Caller = call.Caller.Identity
+	r.Tenant = call.Caller.Tenant
+	r.OnBehalfOf = call.Caller.OnBehalfOf
+	r.Method = call.Method
+	r.Address = call.Name[:min(len(call.Name), maxRecordedName)]
+	r.RequestBytes = requestSize(call)
+	r.Arguments = call.Arguments
+	r.hops = call.Route.Hops
+	r.headers = call.Caller.Headers
 }
 
 // recordAs gives the address to record for a call that is refused before it has a target.
@@ -89,8 +87,10 @@ func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace
 		return // it ends when its caller leaves, which is neither a success nor a failure
 	}
 	record.Duration = time.Since(active.start)
-	record.Attempts = active.attempts
-	record.Tokens = active.tokens
+	record.Attempts = int(active.attempts)
+	if active.tokens != nil {
+		record.Tokens = *active.tokens
+	}
 	if active.trace != nil {
 		record.TraceParent = active.trace.Parent
 	}

@@ -81,7 +81,7 @@ type sourceSnapshot struct {
 // serve gives a call to the source's handler. A local source must first be within its limits,
 // have a free slot, and be ready. A remote one is limited by its own node and by the link, and the
 // source of scripts by itself.
-func (s *sourceSnapshot) serve(ctx context.Context, active *activeCall, call *tool.Call, maxCalls int) (tool.Result, error) {
+func (s *sourceSnapshot) serve(ctx context.Context, active *activeCall, call *tool.Call, maxCalls int) (result tool.Result, err error) {
 	counter := &s.calls
 	if call.Method == tool.Subscribe {
 		counter = &s.subscriptions
@@ -89,48 +89,63 @@ func (s *sourceSnapshot) serve(ctx context.Context, active *activeCall, call *to
 	load := counter.Add(1)
 	defer counter.Add(-1)
 
-	var abandoned *AbandonedError
-	supervised := s.supervisor != nil
-	if supervised {
-		if load > int64(maxCalls) {
-			return tool.Result{}, tool.Errorf(tool.Overloaded, tool.NotRun, "the source has %d calls in flight, its limit (limits.sourceCalls)", maxCalls)
-		}
-		if s.retired.Load() {
-			return tool.Result{}, tool.Errorf(tool.Unavailable, tool.NotRun, "the source was removed or replaced")
-		}
-		if s.slots != nil && call.Method != tool.Subscribe {
-			if err := s.acquireSlot(ctx, call.Route.Locked); err != nil {
-				return tool.Result{}, err
-			}
-			defer func() { s.releaseSlot(abandoned) }()
-		}
-		if s.onDemand() {
-			s.supervisor.Hold()
-			defer s.supervisor.Release()
-		}
-		if err := s.supervisor.Await(ctx); err != nil {
-			return tool.Result{}, err
-		}
-		defer active.runningOn.Store(nil)
-		if err := s.enter(active); err != nil {
-			return tool.Result{}, err
-		}
+	switch {
+	case s.supervisor == nil:
+		result, err = s.send(ctx, active, call)
+	case load > int64(maxCalls):
+		err = tool.Errorf(tool.Overloaded, tool.NotRun, "the source has %d calls in flight, its limit (limits.sourceCalls)", maxCalls)
+	case s.retired.Load():
+		err = tool.Errorf(tool.Unavailable, tool.NotRun, "the source was removed or replaced")
+	case s.slots != nil && call.Method != tool.Subscribe:
+		result, err = s.sendInSlot(ctx, active, call)
+	default:
+		result, err = s.sendWhenReady(ctx, active, call)
 	}
+	if abandoned, ok := errors.AsType[*AbandonedError](err); ok {
+		return result, abandoned.Failure
+	}
+	return result, err
+}
+
+// sendInSlot is sendWhenReady for a source whose concurrency is limited.
+func (s *sourceSnapshot) sendInSlot(ctx context.Context, active *activeCall, call *tool.Call) (result tool.Result, err error) {
+	if err := s.acquireSlot(ctx, call.Route.Locked); err != nil {
+		return tool.Result{}, err
+	}
+	defer func() {
+		abandoned, _ := errors.AsType[*AbandonedError](err)
+		s.releaseSlot(abandoned)
+	}()
+	return s.sendWhenReady(ctx, active, call)
+}
+
+// sendWhenReady waits for a local source to run, and keeps it running while it has the call.
+func (s *sourceSnapshot) sendWhenReady(ctx context.Context, active *activeCall, call *tool.Call) (tool.Result, error) {
+	if s.onDemand() {
+		s.supervisor.Hold()
+		defer s.supervisor.Release()
+	}
+	if err := s.supervisor.Await(ctx); err != nil {
+		return tool.Result{}, err
+	}
+	defer active.runningOn.Store(nil)
+	if err := s.enter(active); err != nil {
+		return tool.Result{}, err
+	}
+	result, err := s.send(ctx, active, call)
+	if err == nil {
+		s.supervisor.MarkServed()
+	}
+	return result, err
+}
+
+func (s *sourceSnapshot) send(ctx context.Context, active *activeCall, call *tool.Call) (tool.Result, error) {
 	if active.beforeSend != nil {
 		if err := active.beforeSend(call, s.destination(call.Name)); err != nil {
 			return tool.Result{}, err
 		}
 	}
-
-	result, err := s.handler(ctx, call)
-	if err == nil && supervised {
-		s.supervisor.MarkServed()
-	}
-	abandoned, _ = errors.AsType[*AbandonedError](err)
-	if abandoned != nil {
-		return result, abandoned.Failure
-	}
-	return result, err
+	return s.handler(ctx, call)
 }
 
 // acquireSlot waits until the source runs fewer calls than its concurrency setting allows.
