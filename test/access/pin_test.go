@@ -193,6 +193,67 @@ func TestACallThatWaitsForAServerDoesNotReachAToolThatHasChanged(t *testing.T) {
 	}
 }
 
+func TestACallThatStartsItsCallersOwnServerDoesNotReachAToolThatHasChanged(t *testing.T) {
+	t.Parallel()
+	for _, cause := range []string{"another identity", "a new secret", "a restart", "a tenant"} {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			var calls atomic.Int32
+			newServer := func(description string) *mcp.Server {
+				server := mcp.NewServer(&mcp.Implementation{Name: "s"}, nil)
+				definition := &mcp.Tool{Name: "read", Description: description, InputSchema: json.RawMessage(`{"type":"object"}`)}
+				server.AddTool(definition, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+					calls.Add(1)
+					return &mcp.CallToolResult{}, nil
+				})
+				return server
+			}
+			// Only new sessions get the change, so no notice tells the node of it.
+			var current atomic.Pointer[mcp.Server]
+			current.Store(newServer("first"))
+			web := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return current.Load() }, nil))
+			t.Cleanup(web.Close)
+			cfg := runtime.Config{DataDir: t.TempDir(), Servers: map[string]runtime.Server{"s": {
+				URL:         web.URL,
+				Credentials: "caller",
+				Headers:     map[string]string{"Authorization": "Bearer ${caller:KEY}"},
+				Settings:    tool.Settings{Pin: true, Overrides: map[string]tool.Override{"read": {Name: "look"}}},
+			}}}
+			node := nodetest.New(t, cfg)
+			testkit.Must(t, node.Credentials("s", tool.Program).SetSecret(t.Context(), "KEY", "the-old-key"))
+			nodetest.CallText(t, node, "s/look", nil)
+
+			current.Store(newServer("second"))
+			call := node.Call
+			identity := tool.Program
+			switch cause {
+			case "another identity":
+				identity = tool.Local
+				testkit.Must(t, node.Credentials("s", identity).SetSecret(t.Context(), "KEY", "the-new-key"))
+			case "a new secret":
+				testkit.Must(t, node.Credentials("s", identity).SetSecret(t.Context(), "KEY", "the-new-key"))
+			case "a restart":
+				testkit.Must(t, node.Close())
+				node = nodetest.New(t, cfg)
+				call = node.Call
+			case "a tenant":
+				tenant, err := node.Tenant(t.Context(), "acme", runtime.TenantOptions{Share: []string{"s/*"}})
+				testkit.Must(t, err)
+				testkit.Must(t, tenant.Credentials("s", identity).SetSecret(t.Context(), "KEY", "the-new-key"))
+				call = tenant.Call
+			}
+			_, err := call(t.Context(), "s/look", nil, runtime.As(identity))
+			nodetest.WantFailure(t, err, tool.NotFound, tool.NotRun, "held")
+			if calls.Load() != 1 {
+				t.Errorf("the tool ran %d times", calls.Load())
+			}
+			testkit.Must(t, node.Approve(t.Context(), heldTools(t, node, "read")...))
+			_, err = call(t.Context(), "s/look", nil, runtime.As(identity))
+			testkit.Must(t, err)
+		})
+	}
+}
+
 func TestChangesToAnUnpinnedSourceAreLogged(t *testing.T) {
 	t.Parallel()
 	var log testkit.Log

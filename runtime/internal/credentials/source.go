@@ -163,8 +163,17 @@ func (s *Source) updateAll(ctx context.Context) error {
 }
 
 // Call implements [tool.Source].
-func (s *Source) Call(ctx context.Context, call *tool.Call) (result tool.Result, err error) {
+func (s *Source) Call(ctx context.Context, call *tool.Call) (tool.Result, error) {
+	return s.CallIf(ctx, call, func() error { return nil })
+}
+
+// CallIf is [Source.Call] that calls check before each attempt, once the lists of the principal's
+// server are published. If check fails, the attempt is not made.
+func (s *Source) CallIf(ctx context.Context, call *tool.Call, check func() error) (result tool.Result, err error) {
 	err = s.withServer(ctx, call, func(conn *connection) error {
+		if err := check(); err != nil {
+			return err
+		}
 		if call.Method == tool.CallTool && call.Name == LoginTool {
 			result = tool.Text(loggedInText)
 			return nil

@@ -34,6 +34,9 @@ type CallerLists interface {
 	AwaitLists(ctx context.Context, caller *tool.Caller, limit time.Duration)
 	// Prepare fetches the lists for a call that names no known item, or says why it cannot.
 	Prepare(ctx context.Context, call *tool.Call) error
+	// CallIf is the source's Call. It calls check once the caller's lists are published, and sends
+	// nothing if that fails.
+	CallIf(ctx context.Context, call *tool.Call, check func() error) (tool.Result, error)
 }
 
 // hasItem reports whether a source offers one of its published items to a caller.

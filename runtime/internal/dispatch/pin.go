@@ -161,10 +161,15 @@ func (s *sourceState) checkStillApproved(lookedUpIn *tool.Catalogue, name string
 // pinnedHandler returns next, which takes a source's own names, behind checkStillApproved.
 func (s *sourceState) pinnedHandler(published *tool.Catalogue, next tool.Handler) tool.Handler {
 	return func(ctx context.Context, call *tool.Call) (tool.Result, error) {
-		if call.Method == tool.CallTool {
-			if err := s.checkStillApproved(published, call.Name); err != nil {
-				return tool.Result{}, err
-			}
+		if call.Method != tool.CallTool {
+			return next(ctx, call)
+		}
+		if callers := s.local.Callers; callers != nil {
+			// Such a source starts the caller's own server within the call, and only then sees its tools.
+			return callers.CallIf(ctx, call, func() error { return s.checkStillApproved(published, call.Name) })
+		}
+		if err := s.checkStillApproved(published, call.Name); err != nil {
+			return tool.Result{}, err
 		}
 		return next(ctx, call)
 	}
