@@ -80,7 +80,7 @@ func (c Credentials) SetSecret(ctx context.Context, name, value string) error {
 	if err := c.node.credentialKeeper().SetSecret(ctx, c.owner, name, value); err != nil {
 		return err
 	}
-	c.node.recordEventDurably(ctx, c.event(eventSecretSet, name))
+	c.recordDurably(ctx, eventSecretSet, name)
 	return nil
 }
 
@@ -112,7 +112,7 @@ func (c Credentials) RemoveSecret(ctx context.Context, name string) error {
 	if err := c.node.credentialKeeper().RemoveSecret(ctx, c.owner, name); err != nil {
 		return err
 	}
-	c.node.recordEventDurably(ctx, c.event(eventSecretRemoved, name))
+	c.recordDurably(ctx, eventSecretRemoved, name)
 	return nil
 }
 
@@ -142,12 +142,33 @@ func (c Credentials) Logout(ctx context.Context) error {
 		_, err := c.account(ctx)
 		return err
 	}
-	c.node.recordEventDurably(ctx, c.event(eventLogout, ""))
+	c.recordDurably(ctx, eventLogout, "")
 	return nil
 }
 
 func (c Credentials) event(kind, detail string) Event {
 	return Event{Kind: kind, Subject: c.owner.Source, Caller: c.owner.Identity, Tenant: c.owner.Tenant, Detail: detail}
+}
+
+func (c Credentials) recordDurably(ctx context.Context, kind, detail string) {
+	c.withJournal(ctx, func(n *Node) { n.recordEventDurably(ctx, c.event(kind, detail)) })
+}
+
+// withJournal calls record with the node that the owner's events belong to. That is its tenant's, which
+// tells the host too. It is the host's if the tenant cannot be loaded, as while it is suspended.
+func (c Credentials) withJournal(ctx context.Context, record func(*Node)) {
+	if c.owner.Tenant == "" {
+		record(c.node)
+		return
+	}
+	tenant := &Tenant{host: c.node, name: c.owner.Tenant}
+	err := tenant.do(ctx, func(n *Node) error {
+		record(n)
+		return nil
+	})
+	if err != nil {
+		record(c.node)
+	}
 }
 
 func (c Credentials) account(ctx context.Context) (*oauth.Account, error) {
@@ -176,10 +197,10 @@ func (c Credentials) finishLogin(ctx context.Context, redirectedURL, browser str
 		return err
 	}
 	if err := account.FinishLogin(ctx, redirectedURL, browser, c.owner.NewLoginMark()); err != nil {
-		c.node.recordEvent(c.event(eventLoginFailed, describeFailure(err)))
+		c.withJournal(ctx, func(n *Node) { n.recordEvent(c.event(eventLoginFailed, describeFailure(err))) })
 		return loginError(ctx, c.owner.Source, err)
 	}
-	c.node.recordEventDurably(ctx, c.event(eventLogin, ""))
+	c.recordDurably(ctx, eventLogin, "")
 	return nil
 }
 
@@ -195,7 +216,7 @@ func (n *Node) startLoginPages() error {
 		cfg.Tenant = n.tenant.name
 	}
 	cfg.Refused = func(owner credentials.Owner) {
-		host.recordEvent(Credentials{node: host, owner: owner}.event(eventLoginFailed, "the link was made for another identity"))
+		n.recordEvent(Credentials{node: host, owner: owner}.event(eventLoginFailed, "the link was made for another identity"))
 	}
 	cfg.Start = func(ctx context.Context, owner credentials.Owner, options oauth.LoginOptions) (string, error) {
 		return Credentials{node: host, owner: owner}.startLogin(ctx, options)

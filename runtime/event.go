@@ -159,10 +159,13 @@ func (n *Node) recordEventDurably(ctx context.Context, e Event) {
 	n.flushEvents(ctx)
 }
 
-// flushEvents waits until the events that have been recorded are on disk.
+// flushEvents waits until the events that have been recorded are on disk, in a tenant's host too.
 func (n *Node) flushEvents(ctx context.Context) {
 	if n.records.events != nil {
 		_ = n.records.events.Flush(ctx) // The change stands, and the writer tries again and logs why.
+	}
+	if n.tenant != nil {
+		n.tenant.host.flushEvents(ctx)
 	}
 }
 

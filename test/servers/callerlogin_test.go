@@ -540,6 +540,50 @@ func TestATenantsToolsAreNotRememberedForOthers(t *testing.T) {
 	testkit.WantOmits(t, shownTo(t, host, "token:dan"), "ann")
 }
 
+func TestChangesToATenantsCredentialsAreInItsOwnJournalAndItsHosts(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	servers := map[string]runtime.Server{"api": {URL: newTeamUpstream(t).url, Credentials: "caller"}, "up": serverWithCallersKey(t)}
+	host := nodetest.New(t, runtime.Config{Servers: servers})
+	acme, err := host.Tenant(ctx, "acme", runtime.TenantOptions{Share: []string{"**"}})
+	testkit.Must(t, err)
+	other, err := host.Tenant(ctx, "acme2", runtime.TenantOptions{Share: []string{"**"}})
+	testkit.Must(t, err)
+	wantEvents := func(read func(context.Context, runtime.EventFilter) ([]runtime.Event, error), want string) {
+		t.Helper()
+		events, err := read(ctx, runtime.EventFilter{Caller: "token:ann"})
+		testkit.Must(t, err)
+		var words []string
+		for _, event := range events {
+			words = append(words, event.Tenant+" "+event.Kind)
+		}
+		if got := strings.Join(words, ", "); got != want {
+			t.Errorf("the events are %q, want %q", got, want)
+		}
+	}
+
+	secrets := acme.Credentials("up", "token:ann")
+	testkit.Must(t, secrets.SetSecret(ctx, "KEY", "key-of-acme"))
+	testkit.Must(t, secrets.RemoveSecret(ctx, "KEY"))
+	login := acme.Credentials("api", "token:ann")
+	if login.FinishLogin(ctx, "?code=none&state=none") == nil {
+		t.Error("a login that nobody started has finished")
+	}
+	logInByProgram(t, login, "ann")
+	// The host still records what is done to a tenant that cannot be loaded.
+	testkit.Must(t, acme.Suspend(ctx))
+	testkit.Must(t, login.Logout(ctx))
+	testkit.Must(t, acme.Resume(ctx))
+	logInByProgram(t, login, "ann")
+	testkit.Must(t, login.Logout(ctx))
+
+	const before = "acme secret.set, acme secret.removed, acme login.failed, acme login.finished, "
+	const after = "acme login.finished, acme login.removed"
+	wantEvents(acme.Events, before+after)
+	wantEvents(host.Events, before+"acme login.removed, "+after)
+	wantEvents(other.Events, "")
+}
+
 func TestATenantsIdentitiesHaveTheirOwnCredentials(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
