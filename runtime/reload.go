@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/meshlite/meshlite/internal/audit"
 	"github.com/meshlite/meshlite/runtime/internal/schedule"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -69,7 +70,7 @@ type Changes struct {
 // If cfg is wrong, nothing changes.
 func (n *Node) Reload(ctx context.Context, cfg Config) (Changes, error) {
 	if err := cfg.Check(); err != nil {
-		n.recordEvent(Event{Kind: eventConfigFailed, Caller: tool.Program, Detail: describeFailure(err)})
+		n.recordConfigFailure(err)
 		return Changes{}, fmt.Errorf("configuration: %w", err)
 	}
 	changes := Changes{NeedRestart: keysThatNeedRestart(n.cfg, cfg)}
@@ -133,8 +134,16 @@ func (n *Node) recordReloadLocked(cfg Config, changes *Changes, err error) {
 	n.recordEvent(Event{Kind: eventConfigReloaded, Caller: tool.Program, Detail: detail})
 	n.recordTokenChanges(before.tokens, after.tokens)
 	if err != nil {
-		n.recordEvent(Event{Kind: eventConfigFailed, Caller: tool.Program, Detail: describeFailure(err)})
+		n.recordConfigFailure(err)
 	}
+}
+
+func init() {
+	audit.ConfigFailed = func(node any, err error) { node.(*Node).recordConfigFailure(err) }
+}
+
+func (n *Node) recordConfigFailure(err error) {
+	n.recordEvent(Event{Kind: eventConfigFailed, Caller: tool.Program, Detail: describeFailure(err)})
 }
 
 // An accessSnapshot is the part of a configuration that says who may do what, as it was at one reload.

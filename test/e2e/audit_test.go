@@ -33,3 +33,19 @@ func TestADailyRateAndTheAuditTrailSurviveAKill(t *testing.T) {
 		t.Errorf("%d of 2 calls were refused before the kill, and %d of 3 after it", before, after)
 	}
 }
+
+func TestTheAuditTrailHasAFileThatWasNotReloaded(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `{}`)
+	node := s.serve()
+	for words, file := range map[string]string{
+		"the rate":    `{"access": [{"who": ["*"], "rate": "x"}]}`,
+		"unknown key": `{"access": [{"who": ["*"], "denny": ["**"]}]}`,
+		"missing.pem": `{"tls": {"cert": "missing.pem", "key": "missing.pem"}}`,
+	} {
+		s.write("meshlite.json", file)
+		node.await("was not reloaded.*" + words)
+		testkit.WantContains(t, s.run("calls", "--kind", "config.failed"), words)
+	}
+	testkit.WantOmits(t, s.run("calls", "--events"), "config.reloaded")
+}
