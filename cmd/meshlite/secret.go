@@ -9,12 +9,13 @@ import (
 
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/admin"
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/daemon"
+	"github.com/meshlite/meshlite/internal/configfile"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
 
-// maxSecretInput is more than a node takes, so that the node's error gives the limit.
-const maxSecretInput = 128 << 10
+// maxSecretInput is more than a node takes in any encoding, so that the node's error gives the limit.
+const maxSecretInput = 512 << 10
 
 var secretListing = listing[runtime.CallerSecret]{
 	header: []string{"NAME", "USED"},
@@ -80,10 +81,7 @@ func (c *secretCommand) set(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if line, ended := bytes.CutSuffix(value, []byte("\n")); ended {
-		value = bytes.TrimSuffix(line, []byte("\r"))
-	}
-	request.Value = value
+	request.Value = secretIn(value)
 	if err := c.launcher.EnsureDataDir(); err != nil {
 		return err
 	}
@@ -98,6 +96,20 @@ func (c *secretCommand) set(ctx context.Context, args []string) error {
 		}
 		return nil
 	})
+}
+
+// secretIn returns the secret in a file, without what an editor or a shell has added. Those of Windows
+// write a byte order mark, and often UTF-16. A file with no mark may be in any encoding, which is kept.
+func secretIn(file []byte) []byte {
+	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
+		if bytes.HasPrefix(file, []byte(mark)) {
+			file, _ = configfile.ToUTF8(file)
+		}
+	}
+	if line, ended := bytes.CutSuffix(file, []byte("\n")); ended {
+		return bytes.TrimSuffix(line, []byte("\r"))
+	}
+	return file
 }
 
 func (c *secretCommand) list(ctx context.Context, args []string) error {

@@ -122,6 +122,28 @@ func TestLoginSaysThatItsCallbackPortIsTaken(t *testing.T) {
 	testkit.WantContains(t, login.stderr.String(), "You will have to paste", port)
 }
 
+func TestASecretIsReadAsWindowsSavesIt(t *testing.T) {
+	t.Parallel()
+	child := testkit.Program(t, "test/testdata/mcpserver")
+	s := newSite(t, fmt.Sprintf(`{"mcpServers": {"child": {"command": %q, "env": {"KEY": "${caller:KEY}"}, "credentials": "caller"}}}`, child))
+	set := func(file string) error {
+		command := s.command(t.Context(), "secret", "set", "child", "KEY", "--as", "program")
+		command.Stdin = strings.NewReader(file)
+		return command.Run()
+	}
+	for secret, file := range map[string]string{
+		"u8": "\xef\xbb\xbfu8\r\n",
+		"le": "\xff\xfel\x00e\x00\r\x00\n\x00",
+		"be": "\xfe\xff\x00b\x00e\x00\n",
+	} {
+		testkit.Must(t, set(file))
+		testkit.WantContains(t, s.run("call", "child/about"), `"KEY=`+secret+`"`)
+	}
+	if set("\xff\xfe"+strings.Repeat("x\x00", 1<<20)) == nil {
+		t.Error("the start of a secret that is too long was stored")
+	}
+}
+
 func TestCommandsManageAnIdentitysOwnCredentials(t *testing.T) {
 	t.Parallel()
 	child := testkit.Program(t, "test/testdata/mcpserver")
