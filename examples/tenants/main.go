@@ -22,6 +22,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/meshlite/meshlite/runtime"
@@ -35,7 +36,7 @@ func main() {
 	flag.StringVar(&model.Model, "model", "qwen3", "its name for the model")
 	flag.Parse()
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	config := runtime.Config{DataDir: *dataDir, Models: map[string]runtime.Model{modelName: model}}
 	err := run(ctx, *listen, config, os.Getenv("ADMIN_KEY"))
 	stop()
