@@ -166,7 +166,7 @@ func (l *loadedTenant) sync(ctx context.Context) error {
 }
 
 // syncOnce applies the keys that have changed, and waits for no plugin. A tenant that has been
-// erased is stopped.
+// erased or suspended is stopped.
 func (l *loadedTenant) syncOnce(ctx context.Context) error {
 	unlock, err := l.lock(ctx)
 	if err != nil {
@@ -184,7 +184,7 @@ func (l *loadedTenant) syncOnce(ctx context.Context) error {
 	}
 	if record.Version != l.record.version {
 		l.abort()
-		return unknownTenantError(l.name)
+		return l.fencedError(record)
 	}
 
 	var errs []error
@@ -207,6 +207,16 @@ func (l *loadedTenant) syncOnce(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// fencedError says why the tenant has been stopped, from the entry that has replaced its record.
+func (l *loadedTenant) fencedError(entry store.Entry) error {
+	record := tenantRecord{version: entry.Version}
+	_ = decodeStored(entry, &record) // One that is absent or damaged has no id.
+	if record.exists() && record.ID == l.record.ID {
+		return suspendedTenantError(l.name)
+	}
+	return unknownTenantError(l.name)
 }
 
 // applyLocked puts one key in force. A plugin or a schedule that is damaged fails alone. Damaged

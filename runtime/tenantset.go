@@ -76,6 +76,10 @@ func (s *tenantSet) lookAgain() {
 	}
 }
 
+// errLoadOvertaken ends a load during which the tenant was suspended or erased, or its node began to stop.
+// No caller gets it, since the next try says which of those it was.
+var errLoadOvertaken = errors.New("the tenant was stopped while it was being loaded")
+
 // useTenant returns a tenant, which stays in memory until its release, unless it is erased or the node closes.
 func (n *Node) useTenant(ctx context.Context, name string) (*loadedTenant, error) {
 	for {
@@ -97,7 +101,7 @@ func (n *Node) useTenant(ctx context.Context, name string) (*loadedTenant, error
 			return l, nil
 		}
 		// Another caller's load may have begun before the tenant was made, so only this one's counts.
-		if state == tenantNew {
+		if state == tenantNew && !errors.Is(l.loadErr, errLoadOvertaken) {
 			return nil, l.loadErr
 		}
 	}
@@ -192,6 +196,13 @@ func (s *tenantSet) find(name string) *loadedTenant {
 	return s.loaded[name]
 }
 
+// isClosed reports whether no more tenants are loaded, which is so just before the node drains.
+func (s *tenantSet) isClosed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
+}
+
 func (s *tenantSet) all() []*loadedTenant {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -274,6 +285,9 @@ func (l *loadedTenant) run() {
 	defer close(l.stopped)
 	l.loadErr = l.load()
 	if l.loadErr != nil {
+		if l.isLeaving() || l.record.exists() && l.isFenced(l.staying) {
+			l.loadErr = errLoadOvertaken
+		}
 		l.forget()
 		close(l.ready)
 		return

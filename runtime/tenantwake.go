@@ -78,7 +78,7 @@ func (n *Node) wakeTenants(ctx context.Context) {
 		if err != nil {
 			wait = min(wait, tenantRetry)
 		}
-		if err != nil && !failing && ctx.Err() == nil && !n.Draining() {
+		if err != nil && !failing && ctx.Err() == nil && !n.Draining() && !n.tenants.isClosed() {
 			n.log.Warn("tenants that have work to do could not be loaded, and will be tried again", "error", err)
 		}
 		failing = err != nil
@@ -251,6 +251,9 @@ func (n *Node) wakeTenant(ctx context.Context, name string, mark store.Entry) er
 	case record.exists() && !record.Suspended:
 		l, err := n.useTenant(ctx, name)
 		if err != nil {
+			if now, readErr := n.readTenant(ctx, name); readErr == nil && now.version != record.version {
+				return n.wakeTenant(ctx, name, mark) // It was suspended or erased meanwhile, which is no fault.
+			}
 			return fmt.Errorf("tenant %q: %w", name, err)
 		}
 		defer l.release()

@@ -197,6 +197,31 @@ func TestASuspendedTenantKeepsItsWorkUntilItIsResumed(t *testing.T) {
 	wantEqual(t, "the run", acme.reply(id), "7\n2")
 }
 
+func TestATenantThatIsSuspendedWhileItLoadsIsNotTakenForErased(t *testing.T) {
+	t.Parallel()
+	var log testkit.Log
+	node := nodetest.New(t, runtime.Config{Logger: log.Logger()})
+	acme := newCustomer(t, node, "acme")
+	ctx, stop := context.WithCancel(t.Context())
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for ctx.Err() == nil {
+			if _, err := acme.Access(ctx); tool.CodeOf(err) == tool.NotFound {
+				t.Errorf("the tenant exists, and its method says: %v", err)
+				return
+			}
+		}
+	})
+	for range 50 {
+		testkit.Must(t, acme.Suspend(ctx))
+		testkit.Must(t, acme.Resume(ctx))
+	}
+	stop()
+	reading.Wait()
+	testkit.Must(t, node.Close())
+	testkit.WantOmits(t, log.String(), "could not be loaded")
+}
+
 // keysOf returns a store's keys, without those that come and go by themselves.
 func keysOf(t *testing.T, s store.Store) string {
 	keys := slices.Sorted(maps.Keys(storekit.Content(t, s, "")))
