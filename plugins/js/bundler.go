@@ -71,8 +71,17 @@ func (*bundler) Sources(ctx context.Context, path string) []string {
 	}
 	_, err = job.run(ctx)
 	sources := []string{job.entry}
-	for _, name := range []string{"package.json", "package-lock.json", "tsconfig.json", "node_modules/.package-lock.json"} {
-		sources = append(sources, filepath.Join(job.root, name))
+	// A path such as src/index.ts has its packages and its settings in a folder above.
+	roots := slices.Compact([]string{job.root, newNodeBuild(job.entry).root})
+	for _, root := range roots {
+		for _, name := range []string{"package.json", "package-lock.json", "tsconfig.json", "node_modules/.package-lock.json"} {
+			sources = append(sources, filepath.Join(root, name))
+		}
+		if err != nil {
+			// The cure may be a file or a package that is not there yet.
+			sources = append(sources, filepath.Join(root, "node_modules"))
+			sources = append(sources, foldersWithin(root)...)
+		}
 	}
 	for _, file := range job.files {
 		if strings.Contains(strings.TrimPrefix(file, job.root), "node_modules") {
@@ -80,12 +89,27 @@ func (*bundler) Sources(ctx context.Context, path string) []string {
 		}
 		sources = append(sources, file)
 		if err != nil {
-			// The cure may be a file or a package that is not there yet.
-			sources = append(sources, filepath.Dir(file), filepath.Join(job.root, "node_modules"))
+			sources = append(sources, filepath.Dir(file))
 		}
 	}
 	slices.Sort(sources)
 	return slices.Compact(sources)
+}
+
+// foldersWithin returns a folder and the nearest of those below it, except for packages and hidden ones.
+func foldersWithin(root string) []string {
+	// A lone file may be in a home folder, and each of these is polled.
+	const maxFolders = 256
+	folders := []string{root}
+	for next := 0; next < len(folders) && len(folders) < maxFolders; next++ {
+		entries, _ := os.ReadDir(folders[next]) // The build cannot use a folder that cannot be read.
+		for _, entry := range entries {
+			if entry.IsDir() && entry.Name() != "node_modules" && !strings.HasPrefix(entry.Name(), ".") {
+				folders = append(folders, filepath.Join(folders[next], entry.Name()))
+			}
+		}
+	}
+	return folders[:min(len(folders), maxFolders)]
 }
 
 // newBuild returns the build of a source file or a project.

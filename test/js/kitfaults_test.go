@@ -134,3 +134,32 @@ func TestATypeScriptPluginIsLoadedAgainWhenItsSourcesChange(t *testing.T) {
 	testkit.Must(t, os.WriteFile(filepath.Join(dir, "word.ts"), []byte(`export const word = "two";`), 0o600))
 	testkit.Eventually(t, "the new version", func() bool { return outcomeOf(t, node, "words/say", `{}`) == "two" })
 }
+
+func TestAPluginIsLoadedAgainWhenWhatItImportsAppears(t *testing.T) {
+	t.Parallel()
+	node := newKitNode(t, runtime.Config{})
+	for name, missing := range map[string]struct{ imported, file string }{
+		"relative": {"./lib/word", "src/lib/word.ts"},
+		"aliased":  {"@/word", "shared/word.ts"},
+		"package":  {"word", "node_modules/word/index.js"},
+	} {
+		dir := writeFiles(t, map[string]string{
+			"package.json":    `{"name": "words"}`,
+			"tsconfig.json":   `{"compilerOptions": {"paths": {"@/*": ["./shared/*"]}}}`,
+			"src/index.ts":    `import { tool } from "meshlite"; import { word } from "./word"; tool("say", {}, () => word);`,
+			"src/word.ts":     `export const word = "one";`,
+			"src/lib/note.md": "",
+			"shared/note.md":  "",
+		})
+		testkit.Must(t, node.AddPlugin(t.Context(), name, runtime.Plugin{Path: filepath.Join(dir, "src", "index.ts")}))
+		testkit.Must(t, os.WriteFile(filepath.Join(dir, "src", "word.ts"), fmt.Appendf(nil, "export * from %q;", missing.imported), 0o600))
+		testkit.Eventually(t, "the status to show the fault", func() bool {
+			return strings.Contains(fmt.Sprint(nodetest.SourceStatus(node, name)), "Could not resolve")
+		})
+
+		file := filepath.Join(dir, filepath.FromSlash(missing.file))
+		testkit.Must(t, os.MkdirAll(filepath.Dir(file), 0o700))
+		testkit.Must(t, os.WriteFile(file, []byte(`export const word = "two";`), 0o600))
+		testkit.Eventually(t, "the new version of "+name, func() bool { return outcomeOf(t, node, name+"/say", `{}`) == "two" })
+	}
+}
