@@ -6,6 +6,7 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -163,20 +164,33 @@ func ownSource(name string) api.OnResolveResult {
 	return api.OnResolveResult{Path: name, Namespace: ownNamespace}
 }
 
-// readSources reads the author's files in place of esbuild, which takes only UTF-8, and notes each.
+// readSources notes each of the author's files. It gives esbuild, which takes only UTF-8, the text of those that must change.
 func (b *build) readSources(hooks api.PluginBuild) {
 	hooks.OnLoad(api.OnLoadOptions{Filter: ".", Namespace: "file"}, func(args api.OnLoadArgs) (api.OnLoadResult, error) {
 		b.mu.Lock()
 		b.files = append(b.files, args.Path)
 		b.mu.Unlock()
 		source, err := jsproject.ReadText(args.Path)
-		return api.OnLoadResult{
+		if err != nil {
+			return api.OnLoadResult{}, nil // esbuild reports it, unless the file is one that is left out.
+		}
+		result := api.OnLoadResult{
 			Contents:   new(b.node.adapt(args.Path, string(source))),
 			Loader:     loaderOf(args.Path),
 			ResolveDir: filepath.Dir(args.Path),
 			Errors:     b.checkEncoding(args.Path, source),
-		}, err
+		}
+		if result.Loader == api.LoaderDefault && hasText(args.Path, *result.Contents) {
+			// Only esbuild knows whether a package's "browser" field leaves the file out.
+			result.Contents = nil
+		}
+		return result, nil
 	})
+}
+
+func hasText(file, text string) bool {
+	data, err := os.ReadFile(file)
+	return err == nil && string(data) == text
 }
 
 // loaderOf knows the extensions of sources in any letter case, as esbuild does not.

@@ -11,8 +11,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
+	"unicode"
 
 	"github.com/evanw/esbuild/pkg/api"
 
@@ -64,7 +66,7 @@ const builtinPattern = `^(node:.*|(assert|async_hooks|buffer|child_process|clust
 var (
 	scriptPattern = regexp.MustCompile(`\.[cm]?[jt]sx?$`)
 	metaPattern   = regexp.MustCompile(`import\.meta|__dirname|__filename`)
-	isMainPattern = regexp.MustCompile(`require\.main ===? module\b|\bmodule ===? require\.main`)
+	isMainPattern = regexp.MustCompile(`\brequire\.main\s*[=!]==?\s*module\b|\bmodule\s*[=!]==?\s*require\.main\b`)
 
 	missingExportPattern = regexp.MustCompile(`^No matching export in "meshlite:node/(\w+)\.ts" for import (".*")$`)
 )
@@ -170,12 +172,24 @@ func (n *nodeBuild) adapt(file, source string) string {
 		return source
 	}
 	if file == n.entry {
-		source = isMainPattern.ReplaceAllStringFunc(source, func(test string) string { return fmt.Sprintf("%-*s", len(test), "true") })
+		source = isMainPattern.ReplaceAllStringFunc(source, answerIsMain)
 	}
 	if metaPattern.MatchString(source) {
 		source += fmt.Sprintf("\nimport %s from %q;\n", metaName, metaImport)
 	}
 	return source
+}
+
+// answerIsMain returns the entry file's answer to a match of isMainPattern, in as many lines and columns.
+func answerIsMain(test string) string {
+	answer := strconv.FormatBool(!strings.Contains(test, "!"))
+	blank := strings.Map(func(c rune) rune {
+		if unicode.IsSpace(c) {
+			return c
+		}
+		return ' '
+	}, test)
+	return answer + blank[len(answer):]
 }
 
 func (n *nodeBuild) setup(hooks api.PluginBuild) {

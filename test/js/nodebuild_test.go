@@ -105,3 +105,30 @@ func TestABundleHasOnlyTheModulesThatItUses(t *testing.T) {
 		}
 	}
 }
+
+// The package object-inspect, which qs needs, is like this.
+func TestABuildForBrowsersLeavesOutWhatItsPackageSays(t *testing.T) {
+	t.Parallel()
+	dir := writeFiles(t, map[string]string{
+		"index.js":                          `import "dual";`,
+		"node_modules/dual/package.json":    `{"browser": {"./util.inspect.js": false, "native": false}}`,
+		"node_modules/dual/index.js":        `console.log(require("./util.inspect"), require("native"));`,
+		"node_modules/dual/util.inspect.js": `module.exports = require("util").inspect;`,
+		"node_modules/native/index.js":      `require("net");`,
+	})
+	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
+	testkit.WantContains(t, output+ending, "{} {}\n")
+}
+
+func TestACommonJSEntryKnowsThatItIsTheProgram(t *testing.T) {
+	t.Parallel()
+	dir := writeFiles(t, map[string]string{
+		"index.js": `console.log(require.main===module, module == require.main, require.main !== module, module!=require.main,
+			require.main ===
+				module, require("./library.js"));
+			throw new Error("placed");`,
+		"library.js": `module.exports = require.main===module;`,
+	})
+	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
+	testkit.WantContains(t, output+ending, "true true false false true false\n", "index.js:4:")
+}
