@@ -2,6 +2,7 @@ package js
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"embed"
 	"fmt"
@@ -33,6 +34,8 @@ const (
 	kitImport    = "meshlite"
 	preludeFile  = "core/prelude.ts"
 
+	// unresolvedPrefix starts esbuild's message for an import that it cannot find.
+	unresolvedPrefix = "Could not resolve "
 	// maxBuildErrors are shown of a build that fails.
 	maxBuildErrors = 10
 )
@@ -65,22 +68,31 @@ func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
 		return b.attempt(ctx, b.options())
 	}
 	b.files = append(b.files, filepath.Join(newNodeBuild(b.entry).root, manifestName))
-	var failure error
-	for _, flavour := range flavours {
+	var lack, fault error
+	var unresolved []string // the imports that the first flavour cannot find either
+	for index, flavour := range flavours {
 		b.node = newNodeBuild(b.entry)
 		options := b.options()
 		b.node.configure(&options, flavour)
 		bundle, err := b.attempt(ctx, options)
+		if index == 0 {
+			unresolved = b.node.unresolved
+		}
+		isNew := func(name string) bool { return !slices.Contains(unresolved, name) }
 		switch {
 		case err == nil:
 			return bundle, nil
+		case slices.ContainsFunc(b.node.unresolved, isNew):
+			// A package has no build of this flavour, which is not for the author to mend.
 		case b.node.lacksModule.Load():
-			failure = err // The last names the fewest modules.
-		case failure == nil:
+			lack = err // The last names the fewest modules.
+		case index == 0:
 			return bundle, err // No other flavour would cure it.
+		default:
+			fault = err // The packages would run in this flavour, so what others lack is beside the point.
 		}
 	}
-	return quickjs.Bundle{}, failure
+	return quickjs.Bundle{}, cmp.Or(fault, lack)
 }
 
 func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.Bundle, error) {
@@ -96,6 +108,7 @@ func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.
 	}
 	if len(result.Errors) > 0 {
 		b.node.explainMissingExports(result.Errors)
+		b.node.noteUnresolved(result.Errors)
 		return quickjs.Bundle{}, buildError(result.Errors)
 	}
 
@@ -224,7 +237,7 @@ func buildError(messages []api.Message) error {
 	var lines []string
 	for _, message := range messages[:min(len(messages), maxBuildErrors)] {
 		text := message.Text
-		if name, missing := strings.CutPrefix(text, "Could not resolve "); missing && !strings.HasPrefix(name, `".`) {
+		if name, missing := strings.CutPrefix(text, unresolvedPrefix); missing && !strings.HasPrefix(name, `".`) {
 			text += ": install the package with npm"
 		}
 		if at := message.Location; at != nil {

@@ -93,6 +93,8 @@ type nodeBuild struct {
 	root string
 	// lacksModule says that a file has imported a module of Node's that we lack, or such a part of one.
 	lacksModule atomic.Bool
+	// unresolved has the quoted names of the other imports that were not found.
+	unresolved []string
 }
 
 func newNodeBuild(entry string) *nodeBuild {
@@ -251,6 +253,14 @@ func (n *nodeBuild) explainMissingExports(messages []api.Message) {
 			module := strings.Replace(match[1], "fspromises", "fs/promises", 1)
 			messages[index].Text = fmt.Sprintf("%s of the Node module %q is not available to a plugin", match[2], module)
 			n.lacksModule.Store(true)
+		}
+	}
+}
+
+func (n *nodeBuild) noteUnresolved(messages []api.Message) {
+	for _, message := range messages {
+		if name, found := strings.CutPrefix(message.Text, unresolvedPrefix); found {
+			n.unresolved = append(n.unresolved, name)
 		}
 	}
 }

@@ -4,6 +4,7 @@ package js_test
 
 import (
 	"bytes"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -131,4 +132,26 @@ func TestACommonJSEntryKnowsThatItIsTheProgram(t *testing.T) {
 	})
 	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
 	testkit.WantContains(t, output+ending, "true true false false true false\n", "index.js:4:")
+}
+
+// The package cheerio is like "dual".
+func TestAMistakeIsNotHiddenByTheBuildsThatCannotRun(t *testing.T) {
+	t.Parallel()
+	for line, words := range map[string]struct{ wanted, omitted string }{
+		`import { tol } from "meshlite"; tol();`: {"index.js:2:10", `"net"`},
+		`import "./absent.js";`:                  {"index.js:2:8", `"net"`},
+		`import "only-node";`:                    {`"os"`, "install the package"},
+	} {
+		dir := writeFiles(t, map[string]string{
+			"index.js":                            "import 'dual';\n" + line,
+			"node_modules/dual/package.json":      `{"exports": {"browser": "./browser.js", "default": "./default.js"}}`,
+			"node_modules/dual/default.js":        `import "net";`,
+			"node_modules/dual/browser.js":        ``,
+			"node_modules/only-node/package.json": `{"exports": {"node": "./node.js"}}`,
+			"node_modules/only-node/node.js":      `import "os";`,
+		})
+		_, err := js.NewBundler(enginePath(t)).Bundle(t.Context(), dir)
+		testkit.WantContains(t, fmt.Sprint(err), words.wanted)
+		testkit.WantOmits(t, fmt.Sprint(err), words.omitted)
+	}
 }
