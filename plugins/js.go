@@ -39,7 +39,7 @@ func (c *compiledCode) holdEngine(engine []byte, bundle *quickjs.Bundle) error {
 		return err
 	}
 	mod.group = c.module.group // An uploaded engine queues for the compiler as any upload does.
-	c.js = &jsCode{engine: c.host.holdCode(mod), bundle: bundle, locator: quickjs.NewLocator(bundle.SourceMap)}
+	c.js = &jsCode{engine: c.host.holdCode(mod), bundle: bundle, locator: quickjs.NewLocator(bundle)}
 	c.host.compilations.Go(func() {
 		<-c.js.engine.ready
 		mod.files.Release()

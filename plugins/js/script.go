@@ -78,7 +78,7 @@ func (*bundler) StripTypes(ctx context.Context, source string) (scripting.Stripp
 		MinifyWhitespace:  true,
 		MinifyIdentifiers: !hasFewScopes(source),
 		KeepNames:         true,
-		// The engine counts columns in bytes, and a source map does not. Short lines keep the two close.
+		// The columns of a very long line would not be converted for the source map.
 		LineLimit:      80,
 		LegalComments:  api.LegalCommentsNone,
 		Sourcemap:      api.SourceMapExternal,
@@ -93,7 +93,8 @@ func (*bundler) StripTypes(ctx context.Context, source string) (scripting.Stripp
 		}
 		return stripped, nil
 	}
-	return scripting.Stripped{Code: string(result.Code), LineOf: lineFinder(result.Map)}, nil
+	code := string(result.Code)
+	return scripting.Stripped{Code: code, LineOf: lineFinder(code, result.Map)}, nil
 }
 
 // hasFewScopes reports whether a source can keep the names of its variables, which some of the engine's
@@ -110,14 +111,15 @@ func hasFewScopes(source string) bool {
 }
 
 // lineFinder does not parse the source map until a line is wanted.
-func lineFinder(sourceMap []byte) func(line, column int) int {
+func lineFinder(code string, sourceMap []byte) func(line, column int) int {
 	parse := sync.OnceValues(func() (*sourcemap.Consumer, error) { return sourcemap.Parse("", sourceMap) })
+	columns := sync.OnceValue(func() quickjs.Columns { return quickjs.NewColumns(code) })
 	return func(line, column int) int {
 		parsed, err := parse()
 		if err != nil {
 			return 0
 		}
-		_, _, sourceLine, _, _ := parsed.Source(line, column-1) // A source map counts columns from 0.
+		_, _, sourceLine, _, _ := parsed.Source(line, columns().InSourceMap(line, column))
 		return sourceLine
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/meshlite/meshlite/internal/testkit"
+	"github.com/meshlite/meshlite/plugins"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/test/internal/nodetest"
 	"github.com/meshlite/meshlite/tool"
@@ -69,6 +70,7 @@ func TestAPluginThatCannotLoadPointsAtTheAuthorsLine(t *testing.T) {
 		`import "left-pad";`:                                 `Could not resolve "left-pad"`,
 		`import "./absent.ts";`:                              `Could not resolve "./absent.ts"`,
 		`import { tol } from "meshlite"; tol();`:             `"tol"`,
+		`console.log(/[b-a]/u, 1 / 2);`:                      "in a regular expression",
 		`throw new Error("not today");`:                      "not today",
 		`Promise.reject(new Error("ignored"));`:              "unhandled rejection: ignored",
 		`await new Promise(() => {});`:                       "can never settle",
@@ -82,6 +84,16 @@ func TestAPluginThatCannotLoadPointsAtTheAuthorsLine(t *testing.T) {
 		})
 		err := node.AddPlugin(t.Context(), "broken", runtime.Plugin{Path: dir})
 		testkit.WantContains(t, fmt.Sprint(line, " gave ", err), want, "lib/more.ts:3:")
+	}
+}
+
+func TestLettersBeyondASCIIDoNotMoveAnErrorsPlace(t *testing.T) {
+	t.Parallel()
+	letters := strings.Repeat("日本語😀", 5)
+	for _, literal := range []string{"/" + letters + "/", "String.raw`" + letters + "`"} {
+		source := "console.log(" + literal + ");\n  throw new Error();" + strings.Repeat("\nconsole.log(1);", 9)
+		output, ending := runProgram(t, plugins.Spec{Path: writeFiles(t, map[string]string{"index.js": source})}, "")
+		testkit.WantContains(t, output+ending, "index.js:2:")
 	}
 }
 

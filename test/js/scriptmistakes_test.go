@@ -97,3 +97,22 @@ func TestAStoppedScriptsConsoleReachesOnlyItsCaller(t *testing.T) {
 		return len(records) == 4
 	})
 }
+
+func TestAScriptsFailureHasOnlyItsOwnLine(t *testing.T) {
+	t.Parallel()
+	node := newScriptNode(t, runtime.Config{})
+	const after = "\nf(1);\nf(2);\nf(3);\nreturn 4 / 2;"
+	for _, first := range []string{`const n = /[\u{1F600}-\u{1F64F}]/u;`, `const n: number = 1 / 2;`} {
+		for line, want := range map[string]string{
+			`JSON.parse("not JSON");`:           "SyntaxError",
+			`JSON.parse("[\n1,\n2,\n?]");`:      "SyntaxError",
+			`/(a/.test("é");`:                   "in a regular expression",
+			`[1].map((a) => /[b-a]/u.test(a));`: "in a regular expression",
+			`/日本語日本語日本語日本語/.test(n.a.b);`:       "TypeError",
+		} {
+			got := thrownBy(t, node, first+"\n"+line+after)
+			testkit.WantContains(t, got, want, "at line 2: "+line)
+			testkit.WantOmits(t, got, "line 1:", "line 3:", "line 4:", "at or after")
+		}
+	}
+}

@@ -29,15 +29,23 @@ const (
 // framePattern matches a line of a stack trace, with its function, file, line and column.
 var framePattern = regexp.MustCompile(`(?m)^\s*at (?:(.*) \()?([^()\s]+):(\d{1,9}):(\d{1,9})\)?$`)
 
+// jsonFramePattern matches the frame that JSON.parse adds for the place in its text. That has the
+// same file name as a script has.
+var jsonFramePattern = regexp.MustCompile(`(?m)^ *at <input>:\d+:\d+\n *at parse \(native\)$`)
+
 // A Locator rewrites the stack traces of one bundle. It is safe for concurrent use.
 type Locator struct {
 	// sourceMap returns nil if the bundle has none that can be used.
 	sourceMap func() *sourcemap.Consumer
+	columns   func() Columns
 }
 
 // NewLocator does not parse the source map until a stack trace needs it.
-func NewLocator(sourceMap []byte) Locator {
-	return Locator{sync.OnceValue(func() *sourcemap.Consumer { return parseSourceMap(sourceMap) })}
+func NewLocator(bundle *Bundle) Locator {
+	return Locator{
+		sourceMap: sync.OnceValue(func() *sourcemap.Consumer { return parseSourceMap(bundle.SourceMap) }),
+		columns:   sync.OnceValue(func() Columns { return NewColumns(bundle.Code) }),
+	}
 }
 
 // parseSourceMap returns nil for a map that is damaged, or would take far more memory than its text.
@@ -67,8 +75,9 @@ func parseSourceMap(text []byte) *sourcemap.Consumer {
 // Locate returns a stack trace in terms of the author's files, without the frames of the engine
 // and of meshlite's own code, and without repeats.
 func (l Locator) Locate(stack string) string {
+	stack = jsonFramePattern.ReplaceAllString(stack[:min(len(stack), maxStack)], "")
 	var frames []string
-	for _, match := range framePattern.FindAllStringSubmatch(stack[:min(len(stack), maxStack)], -1) {
+	for _, match := range framePattern.FindAllStringSubmatch(stack, -1) {
 		place := l.place(match[2], match[3], match[4])
 		if strings.HasPrefix(place, OwnSourcePrefix) {
 			continue
@@ -87,8 +96,7 @@ func (l Locator) place(file, lineText, columnText string) string {
 	line, _ := strconv.Atoi(lineText) // The pattern matches only numbers.
 	column, _ := strconv.Atoi(columnText)
 	if file == BundleName && l.sourceMap() != nil {
-		// A source map counts columns from 0.
-		source, _, sourceLine, sourceColumn, found := l.sourceMap().Source(line, column-1)
+		source, _, sourceLine, sourceColumn, found := l.sourceMap().Source(line, l.columns().InSourceMap(line, column))
 		if !found {
 			return OwnSourcePrefix // Only the bundler's own helpers have no source.
 		}

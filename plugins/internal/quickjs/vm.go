@@ -148,12 +148,10 @@ func (e *Exception) Error() string { return e.Text }
 
 // Load evaluates a bundle. It returns when that has ended, or for a server when the server has.
 func (vm *VM) Load(ctx context.Context, bundle *Bundle) (Ending, error) {
-	code := vm.copyIn(ctx, []byte(bundle.Code))
-	name := vm.copyIn(ctx, []byte(BundleName))
-	evaluated := vm.pointer(ctx, evaluate, code, uint64(len(bundle.Code)), name, evaluateAsModule)
-	vm.call(ctx, free, code)
-	if vm.is(ctx, isException, evaluated) {
-		return Ending{}, vm.takeException(ctx)
+	evaluated, exception := vm.evaluateModule(ctx, bundle.Code)
+	if exception != nil {
+		vm.placeBadRegExp(ctx, bundle.Code, exception)
+		return Ending{}, exception
 	}
 	hooks := vm.property(ctx, vm.state.natives, "hooks")
 	vm.state.load = vm.property(ctx, hooks, "load")
@@ -164,6 +162,17 @@ func (vm *VM) Load(ctx context.Context, bundle *Bundle) (Ending, error) {
 		return Ending{}, err
 	}
 	return vm.runLoop(ctx)
+}
+
+func (vm *VM) evaluateModule(ctx context.Context, text string) (handle, *Exception) {
+	code := vm.copyIn(ctx, []byte(text))
+	name := vm.copyIn(ctx, []byte(BundleName))
+	evaluated := vm.pointer(ctx, evaluate, code, uint64(len(text)), name, evaluateAsModule)
+	vm.call(ctx, free, code)
+	if vm.is(ctx, isException, evaluated) {
+		return 0, vm.takeException(ctx)
+	}
+	return evaluated, nil
 }
 
 // Serve runs one operation of the native ABI to its end.
@@ -256,8 +265,8 @@ func (vm *VM) callHook(ctx context.Context, hook handle, arguments ...handle) (V
 	return copied, err
 }
 
-// takeException returns the pending exception. The VM is not used afterwards.
-func (vm *VM) takeException(ctx context.Context) error {
+// takeException returns the pending exception. The VM runs no code afterwards.
+func (vm *VM) takeException(ctx context.Context) *Exception {
 	thrown := vm.pointer(ctx, getException)
 	exception := &Exception{Text: Text(vm.textOf(ctx, thrown)).String()}
 	if vm.is(ctx, isObject, thrown) {

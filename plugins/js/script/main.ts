@@ -6,6 +6,7 @@ import type { Message } from "../core/host.ts";
 import { type Output, Status, setHandler } from "../core/loop.ts";
 import { setTimeout } from "../web/timers.ts";
 import { toJSON } from "./json.ts";
+import { parseScript } from "./parse.ts";
 import { notePlace, setMaxCalls, tools, unfinishedCalls } from "./tools.ts";
 
 const describeOperation = 0;
@@ -13,8 +14,6 @@ const manifest = `{"tools":[{"name":"run","inputSchema":{"type":"object"}}]}`;
 
 // A script may replace any global, so those that are needed after it has begun are kept.
 const { parse } = JSON;
-// biome-ignore lint/security/noGlobalEval: Under another name it evaluates in the global scope, which has nothing of this bundle's.
-const evaluate = eval;
 
 async function run(input: Message): Promise<Output> {
   input.text(); // The tool's name.
@@ -22,7 +21,7 @@ async function run(input: Message): Promise<Output> {
   setMaxCalls(maxCalls);
   let script: unknown;
   try {
-    script = evaluate(code);
+    script = parseScript(code);
   } catch (thrown) {
     if (thrown instanceof SyntaxError) {
       return ending("unparsed", describeError(thrown));

@@ -1,0 +1,48 @@
+package quickjs
+
+import (
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// These bound the memory of a [Columns], and the time of a look-up. Other lines are taken for ASCII.
+const (
+	maxWideLines    = 1 << 14
+	maxWideLineSize = 16 << 10
+)
+
+// Columns converts the places in some code. The engine counts columns in bytes, and a source map in
+// units of UTF-16. The bundler escapes most letters beyond ASCII, but not those of a regular
+// expression or a tagged template.
+type Columns struct {
+	// wideLines has the lines that are not ASCII, by their numbers.
+	wideLines map[int]string
+}
+
+// NewColumns reads the code once, and keeps parts of it.
+func NewColumns(code string) Columns {
+	wideLines := map[int]string{}
+	number := 0
+	for line := range strings.Lines(code) {
+		number++
+		if len(wideLines) < maxWideLines && len(line) <= maxWideLineSize && utf8.RuneCountInString(line) < len(line) {
+			wideLines[number] = line
+		}
+	}
+	return Columns{wideLines}
+}
+
+// InSourceMap returns the column of a stack trace, which counts from 1, as a source map has it.
+func (c Columns) InSourceMap(line, column int) int {
+	offset := column - 1
+	text := c.wideLines[line]
+	if offset < 0 || offset > len(text) {
+		return offset
+	}
+	units := 0
+	for _, letter := range text[:offset] {
+		units += utf16.RuneLen(letter)
+	}
+	return units
+}
