@@ -70,7 +70,7 @@ func TestAPluginThatCannotLoadPointsAtTheAuthorsLine(t *testing.T) {
 		`import "left-pad";`:                                 `Could not resolve "left-pad"`,
 		`import "./absent.ts";`:                              `Could not resolve "./absent.ts"`,
 		`import { tol } from "meshlite"; tol();`:             `"tol"`,
-		`console.log(/[b-a]/u, 1 / 2);`:                      "in a regular expression",
+		`console.log(/[b-a]/u, 1 / 2);`:                      "invalid regular expression",
 		`throw new Error("not today");`:                      "not today",
 		`Promise.reject(new Error("ignored"));`:              "unhandled rejection: ignored",
 		`await new Promise(() => {});`:                       "can never settle",

@@ -40,6 +40,7 @@ func TestAModelsScriptGivesItsValueOrTheCure(t *testing.T) {
 		`export default async function main() {}`:            "no imports or exports",
 		`return (await tools.text__hello()).content[0].text`: "not an MCP result",
 		`return [1].map((a) => tools.math__add({a, b: 1}))`:  "needs await",
+		`await Promise.any([tools.absent()])`:                `unknown tool "absent"`,
 		`const m = new Map(); m.set("m", m); return m`:       "circular",
 		`const a = {}; a.a = a; return a`:                    "the returned value cannot be JSON",
 	} {
@@ -106,8 +107,8 @@ func TestAScriptsFailureHasOnlyItsOwnLine(t *testing.T) {
 		for line, want := range map[string]string{
 			`JSON.parse("not JSON");`:           "SyntaxError",
 			`JSON.parse("[\n1,\n2,\n?]");`:      "SyntaxError",
-			`/(a/.test("é");`:                   "in a regular expression",
-			`[1].map((a) => /[b-a]/u.test(a));`: "in a regular expression",
+			`/(a/.test("é");`:                   "invalid regular expression",
+			`[1].map((a) => /[b-a]/u.test(a));`: "invalid regular expression",
 			`/日本語日本語日本語日本語/.test(n.a.b);`:       "TypeError",
 		} {
 			got := thrownBy(t, node, first+"\n"+line+after)

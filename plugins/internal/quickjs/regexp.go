@@ -37,6 +37,6 @@ func (vm *VM) placeBadRegExp(ctx context.Context, code string, exception *Except
 	before := code[:slashes[first][0]]
 	line := 1 + strings.Count(before, "\n")
 	column := len(before) - strings.LastIndexByte(before, '\n')
-	exception.Text += ", in a regular expression"
+	exception.Text = strings.Replace(exception.Text, ": ", ": invalid regular expression: ", 1)
 	exception.Stack = fmt.Sprintf("    at %s:%d:%d", BundleName, line, column)
 }

@@ -12,8 +12,10 @@ export function describeError(thrown: unknown, depth = 0): string {
   }
   const heading = thrown.name === "Error" && thrown.message !== "" ? thrown.message : String(thrown);
   const lines = [heading, native.locate(String(thrown.stack ?? ""))];
-  if (thrown.cause !== undefined && depth < maxCauses) {
-    lines.push(`caused by: ${describeError(thrown.cause, depth + 1)}`);
+  // What Promise.any throws has no message of its own.
+  const cause: unknown = thrown instanceof AggregateError ? (thrown.cause ?? thrown.errors?.[0]) : thrown.cause;
+  if (cause !== undefined && depth < maxCauses) {
+    lines.push(`caused by: ${describeError(cause, depth + 1)}`);
   }
   return lines.filter((line) => line !== "").join("\n");
 }

@@ -44,7 +44,7 @@ function placeBadRegExp(code: string, error: SyntaxError): void {
   }
   const lines = code.slice(0, low - 1).split("\n");
   const column = 1 + native.encode(lines.at(-1) ?? "").length;
-  error.message += ", in a regular expression";
+  error.message = `invalid regular expression: ${error.message}`;
   error.stack = `    at <input>:${lines.length}:${column}`;
 }
 
