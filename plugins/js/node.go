@@ -150,6 +150,8 @@ func (n *nodeBuild) configure(options *api.BuildOptions, chosen flavour) {
 	options.Platform = chosen.platform
 	options.Conditions = chosen.conditions
 	options.MainFields = chosen.mainFields
+	// esbuild renames a class that refers to itself or shares its name, and errors are often named after their class.
+	options.KeepNames = true
 	for _, name := range slices.Sorted(maps.Keys(nodeGlobals)) {
 		options.Inject = append(options.Inject, globalPrefix+name)
 	}

@@ -155,3 +155,17 @@ func TestAMistakeIsNotHiddenByTheBuildsThatCannotRun(t *testing.T) {
 		testkit.WantOmits(t, fmt.Sprint(err), words.omitted)
 	}
 }
+
+func TestClassesAndFunctionsKeepTheirNames(t *testing.T) {
+	t.Parallel()
+	dir := writeFiles(t, map[string]string{
+		"index.js": `import * as other from "./other.js";
+			class NotFound extends Error { static of() { return new NotFound(); } }
+			class HostError extends Error {}
+			function find() {}
+			console.log(NotFound.of().constructor.name, HostError.name, find.name, other.find.name);`,
+		"other.js": `export function find() {}`,
+	})
+	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
+	testkit.WantContains(t, output+ending, "NotFound HostError find find\n")
+}
