@@ -176,9 +176,22 @@ function resolve(root: JSONSchema, reference: string): Subschema | undefined {
 const patterns = new Map<string, RegExp>();
 
 function compile(pattern: string): RegExp {
-  const compiled = patterns.get(pattern) ?? new RegExp(pattern, "u");
+  const compiled = patterns.get(pattern) ?? newPattern(pattern);
   patterns.set(pattern, compiled);
   return compiled;
+}
+
+/** A pattern from a literal such as /[\w-.]/ may be valid only without the flag "u". */
+function newPattern(pattern: string): RegExp {
+  try {
+    return new RegExp(pattern, "u");
+  } catch (thrown) {
+    // Without the flag, these escapes would be taken for plain letters.
+    if (/\\[pPu]\{/.test(pattern)) {
+      throw thrown;
+    }
+    return new RegExp(pattern);
+  }
 }
 
 function isPattern(pattern: string): boolean {

@@ -27,6 +27,7 @@ const keywords: [schema: JSONSchema, passes: unknown[], fails: unknown[]][] = [
   [{ multipleOf: 2 }, [4], [3, 2 ** 52 + 1]],
   [{ minLength: 2, maxLength: 2 }, ["ab", "😀😀"], ["😀", "abc"]],
   [{ pattern: "^\\p{Lu}" }, ["Éa"], ["éA"]],
+  [{ pattern: "^[\\w-.]+\\@$" }, ["a-b.c@"], ["a b@"]],
   [{ format: "email", default: 1 }, ["not one"], []],
   [{ prefixItems: [{ type: "string" }], items: false }, [[], ["a"]], [[1], ["a", "b"]]],
   [
@@ -140,6 +141,7 @@ const mistakes: [options: object, message: string][] = [
   [{ input: { properties: { a: { required: true } } } }, '"required" must be a list'],
   [{ input: { properties: { a: { items: [{}] } } } }, "a schema must be an object or a boolean"],
   [{ input: { properties: { a: { pattern: "(" } } } }, '"pattern" must be a regular expression'],
+  [{ input: { properties: { a: { pattern: "\\p{Letters}" } } } }, '"pattern" must be a regular expression'],
   [{ input: { $ref: "https://example.com/schema" } }, "must point to a place in the same schema"],
   [{ input: { unevaluatedProperties: false } }, "is not supported"],
   [{ inputSchema: {} }, 'the option "inputSchema"'],
