@@ -71,10 +71,7 @@ func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
 	var lack, fault error
 	var unresolved []string // the imports that the first flavour cannot find either
 	for index, flavour := range flavours {
-		b.node = newNodeBuild(b.entry)
-		options := b.options()
-		b.node.configure(&options, flavour)
-		bundle, err := b.attempt(ctx, options)
+		bundle, err := b.attemptFlavour(ctx, flavour)
 		if index == 0 {
 			unresolved = b.node.unresolved
 		}
@@ -93,6 +90,22 @@ func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
 		}
 	}
 	return quickjs.Bundle{}, cmp.Or(fault, lack)
+}
+
+// attemptFlavour builds a second time if the first bundle turns out to need more globals.
+func (b *build) attemptFlavour(ctx context.Context, chosen flavour) (quickjs.Bundle, error) {
+	b.node = newNodeBuild(b.entry)
+	attempt := func() (quickjs.Bundle, error) {
+		options := b.options()
+		b.node.configure(&options, chosen)
+		return b.attempt(ctx, options)
+	}
+	bundle, err := attempt()
+	b.node.extraGlobals = missingGlobals(bundle)
+	if len(b.node.extraGlobals) == 0 {
+		return bundle, err
+	}
+	return attempt()
 }
 
 func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.Bundle, error) {
@@ -127,7 +140,9 @@ func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.
 func (b *build) options() api.BuildOptions {
 	imports := fmt.Sprintf("import %q;\n", quickjs.OwnSourcePrefix+preludeFile)
 	if b.node != nil {
-		imports += fmt.Sprintf("import %q;\n", quickjs.OwnSourcePrefix+networkFile)
+		for _, file := range append([]string{networkFile}, b.node.extraGlobals...) {
+			imports += fmt.Sprintf("import %q;\n", quickjs.OwnSourcePrefix+file)
+		}
 	}
 	imports += fmt.Sprintf("import %s;\n", rawjson.Quote(b.entry))
 	return api.BuildOptions{

@@ -3,6 +3,7 @@ package js
 // What packages expect of Node: its modules, its globals, and a place for each file.
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"net/url"
@@ -68,6 +69,8 @@ var (
 	metaPattern   = regexp.MustCompile(`import\.meta|__dirname|__filename`)
 	isMainPattern = regexp.MustCompile(`\brequire\.main\s*[=!]==?\s*module\b|\bmodule\s*[=!]==?\s*require\.main\b`)
 
+	globalMemberPattern = regexp.MustCompile(`\bglobalThis\s*\??\.\s*(Buffer|process)\b`)
+
 	missingExportPattern = regexp.MustCompile(`^No matching export in "meshlite:node/(\w+)\.ts" for import (".*")$`)
 )
 
@@ -95,6 +98,8 @@ type nodeBuild struct {
 	lacksModule atomic.Bool
 	// unresolved has the quoted names of the other imports that were not found.
 	unresolved []string
+	// extraGlobals has the files of ours that are loaded before the entry, for the globals that they install.
+	extraGlobals []string
 }
 
 func newNodeBuild(entry string) *nodeBuild {
@@ -182,6 +187,19 @@ func (n *nodeBuild) adapt(file, source string) string {
 		source += fmt.Sprintf("\nimport %s from %q;\n", metaName, metaImport)
 	}
 	return source
+}
+
+// missingGlobals returns our files for the globals that a bundle uses only as in globalThis.process.
+// esbuild adds a global only where it has its bare name.
+func missingGlobals(bundle quickjs.Bundle) []string {
+	var files []string
+	for _, match := range globalMemberPattern.FindAllStringSubmatch(bundle.Code, -1) {
+		files = append(files, nodeModules[strings.ToLower(match[1])])
+	}
+	slices.Sort(files)
+	return slices.DeleteFunc(slices.Compact(files), func(file string) bool {
+		return bytes.Contains(bundle.SourceMap, rawjson.Quote(quickjs.OwnSourcePrefix+file))
+	})
 }
 
 // answerIsMain returns the entry file's answer to a match of isMainPattern, in as many lines and columns.

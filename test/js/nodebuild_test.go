@@ -169,3 +169,12 @@ func TestClassesAndFunctionsKeepTheirNames(t *testing.T) {
 	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
 	testkit.WantContains(t, output+ending, "NotFound HostError find find\n")
 }
+
+func TestNodesGlobalsAreMembersOfTheGlobalObject(t *testing.T) {
+	t.Parallel()
+	for _, value := range []string{`globalThis.process?.env?.WORD`, `global.process.env.WORD`, `globalThis?.Buffer.from("set").toString()`} {
+		dir := writeFiles(t, map[string]string{"index.js": `console.log("is", ` + value + `);`})
+		output, ending := runProgram(t, plugins.Spec{Path: dir, Config: map[string]string{"WORD": "set"}}, "")
+		testkit.WantContains(t, output+ending, "is set\n")
+	}
+}
