@@ -6,10 +6,11 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/admin"
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/daemon"
-	"github.com/meshlite/meshlite/internal/configfile"
 	"github.com/meshlite/meshlite/runtime"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -101,11 +102,7 @@ func (c *secretCommand) set(ctx context.Context, args []string) error {
 // secretIn returns the secret in a file, without what an editor or a shell has added. Those of Windows
 // write a byte order mark, and often UTF-16. A file with no mark may be in any encoding, which is kept.
 func secretIn(file []byte) []byte {
-	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
-		if bytes.HasPrefix(file, []byte(mark)) {
-			file, _ = configfile.ToUTF8(file)
-		}
-	}
+	file, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), file) // It replaces what it cannot read.
 	if line, ended := bytes.CutSuffix(file, []byte("\n")); ended {
 		return bytes.TrimSuffix(line, []byte("\r"))
 	}
