@@ -11,7 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/meshlite/meshlite/internal/audit"
 	"github.com/meshlite/meshlite/runtime/internal/schedule"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -70,7 +69,7 @@ type Changes struct {
 // If cfg is wrong, nothing changes.
 func (n *Node) Reload(ctx context.Context, cfg Config) (Changes, error) {
 	if err := cfg.Check(); err != nil {
-		n.recordConfigFailure(err)
+		n.RecordFailedReload(err)
 		return Changes{}, fmt.Errorf("configuration: %w", err)
 	}
 	changes := Changes{NeedRestart: keysThatNeedRestart(n.cfg, cfg)}
@@ -134,15 +133,13 @@ func (n *Node) recordReloadLocked(cfg Config, changes *Changes, err error) {
 	n.recordEvent(Event{Kind: eventConfigReloaded, Caller: tool.Program, Detail: detail})
 	n.recordTokenChanges(before.tokens, after.tokens)
 	if err != nil {
-		n.recordConfigFailure(err)
+		n.RecordFailedReload(err)
 	}
 }
 
-func init() {
-	audit.ConfigFailed = func(node any, err error) { node.(*Node).recordConfigFailure(err) }
-}
-
-func (n *Node) recordConfigFailure(err error) {
+// RecordFailedReload adds the event "config.failed" to the journal. [Node.Reload] does that for its own
+// errors, so this is for a configuration that never reached it, such as a file that does not parse.
+func (n *Node) RecordFailedReload(err error) {
 	n.recordEvent(Event{Kind: eventConfigFailed, Caller: tool.Program, Detail: describeFailure(err)})
 }
 

@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/meshlite/meshlite/internal/audit"
 	"github.com/meshlite/meshlite/runtime"
 )
 
@@ -92,7 +91,7 @@ func inBackground(ctx context.Context, work func(context.Context)) (stop func())
 func (s *service) reload(ctx context.Context) {
 	cfg, err := s.loadConfig()
 	if err != nil {
-		audit.ConfigFailed(s.node.Node, err)
+		s.node.RecordFailedReload(err)
 		s.log.Error("the configuration was not reloaded, and the old one keeps serving", "error", err)
 		return
 	}
