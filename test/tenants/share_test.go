@@ -51,6 +51,29 @@ func TestTheHostSeesOnlyTheTenant(t *testing.T) {
 	testkit.WantOmits(t, fmt.Sprint(must(acme.Calls(t.Context(), runtime.CallFilter{}))), "local", "user:root")
 }
 
+func TestTheHostRecordsWhatItsRulesDenyATenant(t *testing.T) {
+	t.Parallel()
+	node := nodetest.New(t, runtime.Config{Access: []runtime.Rule{{Who: []string{"tenant:*"}, Deny: []string{"billing/refund"}}}})
+	for _, address := range []string{"billing/charge", "billing/refund", "vault/open"} {
+		nodetest.AddHandler(t, node, address, nodetest.Says("done"))
+	}
+	acme := newCustomer(t, node, "acme", "billing/*")
+	for _, name := range []string{"billing/refund", "billing__refund", "billing/typo", "vault/open"} {
+		wantNotFound(t, acme.callError(name, runtime.As(tool.Local)))
+	}
+	summary := func(records []runtime.CallRecord) string {
+		var lines []string
+		for _, record := range records {
+			lines = append(lines, fmt.Sprint(record.Caller, " ", record.Address, " ", record.Status))
+		}
+		return strings.Join(lines, ", ")
+	}
+	wantEqual(t, "the host's journal", summary(must(node.Calls(t.Context(), runtime.CallFilter{}))),
+		"tenant:acme billing/refund denied, tenant:acme billing/refund denied")
+	wantEqual(t, "the tenant's journal", summary(must(acme.Calls(t.Context(), runtime.CallFilter{}))),
+		"local billing/refund not_found, local billing__refund not_found, local billing/typo not_found, local vault/open not_found")
+}
+
 func TestWhatIsSharedFollowsTheHost(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/tokens"
 	"github.com/meshlite/meshlite/tool"
 )
@@ -102,7 +103,7 @@ func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace
 		record.Source = active.lastSource.Source
 	}
 	if active.denied {
-		err = tool.Errorf(tool.Denied, tool.NotRun, "no rule or grant lets %s use it, so the caller was told that it is unknown", record.Caller)
+		err = deniedError(record.Caller)
 	}
 	record.setOutcome(result, err)
 	if record.Status == ToolError || record.Status == RPCError {
@@ -117,6 +118,31 @@ func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace
 	if d.cfg.Observe != nil && !isOwnTaskHandle {
 		d.cfg.Observe(*record)
 	}
+}
+
+// deniedError is what is recorded of a call that the rules refused. Its caller never gets it.
+func deniedError(caller tool.Identity) *tool.Error {
+	return tool.Errorf(tool.Denied, tool.NotRun, "no rule or grant lets %s use it, so the caller was told that it is unknown", caller)
+}
+
+// recordDenialAtHost tells the host's observer of a call that led nowhere in the scope, if that is
+// because the host's rules deny a shared address. The tenant's own record must not show that it exists.
+func (s *scope) recordDenialAtHost(active *activeCall, call *tool.Call) {
+	target, found := s.host.snapshot().lookup(active.query)
+	if !found || s.host.cfg.Observe == nil || !s.share.Load().Match(target.address) {
+		return
+	}
+	atHost := *call
+	atHost.Caller = s.callerAtHost(&call.Caller)
+	if s.host.rules.Check(&atHost.Caller, target.address, target.first().remote) != access.Deny {
+		return
+	}
+	var record Record
+	record.begin(active, &atHost)
+	record.Address = target.address
+	record.Duration = time.Since(active.start)
+	record.setOutcome(tool.Result{}, deniedError(record.Caller))
+	s.host.cfg.Observe(record)
 }
 
 func (r *Record) setOutcome(result tool.Result, err error) {

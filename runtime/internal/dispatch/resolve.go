@@ -128,6 +128,9 @@ func (d *Dispatcher) resolve(active *activeCall, call *tool.Call) (target, error
 		// The name might have appeared with more time, so it is not reported as unknown.
 		return target{}, tool.Interrupted(ctx, tool.NotRun)
 	}
+	if d.scope != nil {
+		d.scope.recordDenialAtHost(active, call)
+	}
 	return target{}, cmp.Or(d.absentNodeError(snap, call, q), d.disabledSourceError(snap, call, q), d.heldToolError(snap, call, q), err)
 }
 
