@@ -23,7 +23,10 @@ const (
 
 func TestAScriptThatFloodsFailsOnlyItsOwnCall(t *testing.T) {
 	t.Parallel()
-	node := newScriptNode(t, runtime.Config{Limits: tool.Limits{ScriptMemory: 32 * tool.MiB, ScriptCalls: 20, ScriptOutput: 10 * tool.KiB}})
+	limits := tool.Limits{ScriptMemory: 32 * tool.MiB, ScriptCalls: 20, ScriptOutput: 10 * tool.KiB}
+	// On a busy machine the default time could run out before the memory does.
+	limits.ScriptTimeout = 4 * time.Minute
+	node := newScriptNode(t, runtime.Config{Limits: limits})
 	gate := nodetest.AddGate(t, node, "slow/wait")
 	var bystander sync.WaitGroup
 	bystander.Go(func() { wantScript(t, node, `await tools.slow__wait(); return "unharmed"`, "unharmed") })
