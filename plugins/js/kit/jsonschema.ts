@@ -24,7 +24,9 @@ export interface JSONSchema {
   readonly maxLength?: number;
   readonly pattern?: string;
 
-  readonly items?: Subschema;
+  /** A list is the older drafts' `prefixItems`, after which `additionalItems` applies. */
+  readonly items?: Subschema | readonly Subschema[];
+  readonly additionalItems?: Subschema;
   readonly prefixItems?: readonly Subschema[];
   readonly minItems?: number;
   readonly maxItems?: number;
@@ -77,7 +79,7 @@ const typeTests: Record<TypeName, (value: unknown) => boolean> = {
 /** To ignore one of these would let through what its author meant to refuse. */
 const unsupported = ["unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef", "dependencies"];
 
-const holdOne = ["items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"];
+const holdOne = ["additionalItems", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"];
 const holdList = ["prefixItems", "allOf", "anyOf", "oneOf"];
 const holdByName = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
 const holdNumber = /^(exclusiveM|m)(in|ax)(imum|Length|Items|Contains|Properties)$|^multipleOf$/;
@@ -100,9 +102,9 @@ export function checkKeywords(root: JSONSchema, what: string): void {
       }
       if (keyword === "$ref") {
         visit(resolve(root, value as string), value as string);
-      } else if (holdOne.includes(keyword)) {
+      } else if (holdOne.includes(keyword) || (keyword === "items" && !Array.isArray(value))) {
         visit(value, `${place}/${keyword}`);
-      } else if (holdList.includes(keyword) || holdByName.includes(keyword)) {
+      } else if (holdList.includes(keyword) || holdByName.includes(keyword) || keyword === "items") {
         for (const [name, member] of Object.entries(value as object)) {
           visit(member, `${place}/${keyword}/${name}`);
         }
@@ -120,6 +122,9 @@ function findMistake(root: JSONSchema, schema: unknown): string | undefined {
   if ([schema, ...Object.values(schema)].some(isLibrarySchema)) {
     return "a library's schema is inside a plain object; wrap the whole in z.object()";
   }
+  if (Array.isArray(schema.items) && schema.prefixItems !== undefined) {
+    return '"items" cannot be a list beside "prefixItems"';
+  }
   for (const [keyword, value] of Object.entries(schema)) {
     const mistake = value === undefined ? undefined : findKeywordMistake(root, keyword, value);
     if (mistake !== undefined) {
@@ -132,7 +137,12 @@ function findMistake(root: JSONSchema, schema: unknown): string | undefined {
 /** The JSON Schema that zod derives is no such thing, though it has the member hidden in it. */
 function isLibrarySchema(value: unknown): boolean {
   const isDerived = isObject(value) && value.constructor === Object && !Object.keys(value).includes("~standard");
-  return isObject(value) && "~standard" in value && !isDerived;
+  return isZod3(value) || (isObject(value) && "~standard" in value && !isDerived);
+}
+
+/** This knows the versions before 3.24 too, which have no Standard Schema. */
+export function isZod3(value: unknown): boolean {
+  return isObject(value) && typeof value.safeParse === "function" && "_def" in value && !("_zod" in value);
 }
 
 function findKeywordMistake(root: JSONSchema, keyword: string, value: unknown): string | undefined {
@@ -323,8 +333,11 @@ class Validation {
 
   #checkArray(schema: JSONSchema, items: readonly unknown[]): void {
     this.#checkCount(items.length, schema.minItems, schema.maxItems, "items");
+    const [leading, rest] = isList(schema.items)
+      ? [schema.items, schema.additionalItems]
+      : [schema.prefixItems, schema.items];
     for (const [index, item] of items.entries()) {
-      this.#checkAt(index, schema.prefixItems?.[index] ?? schema.items, item);
+      this.#checkAt(index, leading?.[index] ?? rest, item);
     }
     if (schema.uniqueItems && new Set(items.map(canonical)).size < items.length) {
       this.#report("must not have the same item twice");
@@ -383,6 +396,11 @@ class Validation {
       this.check(this.#fits(schema.if, value) ? schema.then : schema.else, value);
     }
   }
+}
+
+/** `Array.isArray` does not narrow the type of a list that is read-only. */
+function isList(items: JSONSchema["items"]): items is readonly Subschema[] {
+  return Array.isArray(items);
 }
 
 /** Looks up a caller's name, which may be one that every object inherits. */

@@ -1,7 +1,7 @@
 // The two kinds of schema that the kit takes, and the types that they stand for.
 
 import { isObject } from "./fields.ts";
-import { checkKeywords, findIssues, type Issue, type JSONSchema } from "./jsonschema.ts";
+import { checkKeywords, findIssues, type Issue, isZod3, type JSONSchema } from "./jsonschema.ts";
 
 type Converter = (options: { readonly target: "draft-2020-12" }) => Record<string, unknown>;
 
@@ -60,7 +60,7 @@ interface Scalars {
   null: null;
 }
 
-type FromArray<S> = S extends { prefixItems: unknown }
+type FromArray<S> = S extends { prefixItems: unknown } | { items: readonly unknown[] }
   ? unknown[]
   : S extends { items: infer Item }
     ? FromJSONSchema<Item>[]
@@ -97,6 +97,12 @@ const maxIssues = 10;
  * only, so `toJSON` must convert any others.
  */
 export function checkerFor(schema: Schema, what: string, toJSON = (value: unknown): unknown => value): Checker {
+  if (isZod3(schema)) {
+    throw new TypeError(
+      `${what} is a schema of zod 3, which cannot give its JSON Schema: use zod 4.2 or later, ` +
+        'or pass zodToJsonSchema(schema), from the package "zod-to-json-schema"',
+    );
+  }
   if (isStandard(schema)) {
     return standardChecker(schema, what);
   }
@@ -120,9 +126,12 @@ function isStandard(schema: Schema): schema is StandardSchema {
 function standardChecker(schema: StandardSchema, what: string): Checker {
   const standard = schema["~standard"];
   if (standard.jsonSchema === undefined) {
-    throw new TypeError(
-      `${what} cannot give its JSON Schema: use zod 4.2 or later, or convert it to JSON Schema first`,
-    );
+    // The "zod/v4" of zod 3.25 is like this, and so is "zod/mini".
+    const cure =
+      "_zod" in schema
+        ? 'import z from "zod" 4.2 or later, or pass z.toJSONSchema(schema, { io: "input" })'
+        : "convert it to JSON Schema first";
+    throw new TypeError(`${what} cannot give its JSON Schema: ${cure}`);
   }
   return {
     async check(value) {

@@ -30,6 +30,9 @@ const keywords: [schema: JSONSchema, passes: unknown[], fails: unknown[]][] = [
   [{ pattern: "^[\\w-.]+\\@$" }, ["a-b.c@"], ["a b@"]],
   [{ format: "email", default: 1 }, ["not one"], []],
   [{ prefixItems: [{ type: "string" }], items: false }, [[], ["a"]], [[1], ["a", "b"]]],
+  [{ items: [{ type: "string" }, { $ref: "#/properties/value/items/0" }] }, [["a", "b", 3]], [[1], ["a", 2]]],
+  [{ items: [{ type: "string" }], additionalItems: { type: "number" } }, [["a", 2]], [["a", "b"]]],
+  [{ items: { type: "string" }, additionalItems: false }, [["a", "b"]], [[1]]],
   [
     { minItems: 1, maxItems: 2, uniqueItems: true },
     [[1, "1"]],
@@ -130,16 +133,23 @@ test("what JSON would lose is refused", async () => {
   }
 });
 
+/** Before 3.24, zod had no Standard Schema. */
+const oldZod = Object.assign(z3.object({}), { "~standard": undefined });
+
 const mistakes: [options: object, message: string][] = [
   [{ input: { name: z.string() } }, "wrap the whole in z.object()"],
   [{ input: { type: "object", properties: { name: z.string() } } }, "wrap the whole in z.object()"],
-  [{ input: z3.object({}) }, "use zod 4.2 or later"],
+  [{ input: z3.object({}) }, "use zod 4.2 or later, or pass zodToJsonSchema(schema)"],
+  [{ input: oldZod }, "pass zodToJsonSchema(schema)"],
+  [{ input: { properties: { name: oldZod } } }, "wrap the whole in z.object()"],
+  [{ input: mini.object({}) }, 'pass z.toJSONSchema(schema, { io: "input" })'],
   [{ input: z.string() }, "its input must be an object"],
   [{ input: z.object({ at: z.date() }) }, "Date cannot be represented"],
   [{ input: "object" }, "is neither a JSON Schema"],
   [{ input: { properties: { a: { type: "text" } } } }, 'at #/properties/a: "type" must be among'],
   [{ input: { properties: { a: { required: true } } } }, '"required" must be a list'],
-  [{ input: { properties: { a: { items: [{}] } } } }, "a schema must be an object or a boolean"],
+  [{ input: { properties: { a: { items: [1] } } } }, "a schema must be an object or a boolean"],
+  [{ input: { properties: { a: { items: [{}], prefixItems: [{}] } } } }, '"items" cannot be a list'],
   [{ input: { properties: { a: { pattern: "(" } } } }, '"pattern" must be a regular expression'],
   [{ input: { properties: { a: { pattern: "\\p{Letters}" } } } }, '"pattern" must be a regular expression'],
   [{ input: { $ref: "https://example.com/schema" } }, "must point to a place in the same schema"],
