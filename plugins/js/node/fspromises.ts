@@ -1,11 +1,13 @@
 // Node's `fs/promises`. The host does each operation at once, so no two overlap.
 
-import { type Bytes, viewOf } from "../web/encoding.ts";
+import { type Bytes, isBytes, viewOf } from "../web/encoding.ts";
 import { Buffer } from "./buffer.ts";
 import { call, chunkSize, type Path, pathOf, Stats, writeAll } from "./files.ts";
 import * as sync from "./fssync.ts";
 
 type Position = number | bigint | null;
+type Chunks = Iterable<string | Bytes> | AsyncIterable<string | Bytes>;
+type Data = string | Bytes | Chunks;
 
 interface Range {
   readonly offset?: number;
@@ -22,6 +24,28 @@ function rangeOf(buffer: Bytes, first?: number | Range | null, size?: number, at
   const range: Range = typeof first === "object" && first !== null ? first : { offset: first ?? 0 };
   const { offset = 0, length = size, position = at } = range;
   return [viewOf(buffer).subarray(offset, offset + (length ?? Infinity)), Number(position ?? -1)];
+}
+
+function isChunks(data: Data): data is Chunks {
+  const isObject = typeof data === "object" && data !== null;
+  return isObject && !isBytes(data) && (Symbol.iterator in data || Symbol.asyncIterator in data);
+}
+
+async function joinChunks(chunks: Chunks, options?: sync.FileOptions): Promise<Buffer> {
+  const encoding = typeof options === "string" ? options : options?.encoding;
+  const parts: Uint8Array[] = [];
+  for await (const chunk of chunks) {
+    parts.push(isBytes(chunk) ? viewOf(chunk) : Buffer.from(chunk, encoding ?? undefined));
+  }
+  return Buffer.concat(parts);
+}
+
+export async function writeFile(path: Path | number, data: Data, options?: sync.FileOptions): Promise<void> {
+  sync.writeFileSync(path, isChunks(data) ? await joinChunks(data, options) : data, options);
+}
+
+export async function appendFile(path: Path | number, data: Data, options?: sync.FileOptions): Promise<void> {
+  sync.appendFileSync(path, isChunks(data) ? await joinChunks(data, options) : data, options);
 }
 
 class FileHandle {
@@ -60,11 +84,11 @@ class FileHandle {
     return sync.readFileSync(this.fd, options);
   }
 
-  async writeFile(data: string | Bytes, options?: sync.FileOptions): Promise<void> {
-    sync.writeFileSync(this.fd, data, options);
+  writeFile(data: Data, options?: sync.FileOptions): Promise<void> {
+    return writeFile(this.fd, data, options);
   }
 
-  appendFile(data: string | Bytes, options?: sync.FileOptions): Promise<void> {
+  appendFile(data: Data, options?: sync.FileOptions): Promise<void> {
     return this.writeFile(data, options);
   }
 
@@ -103,7 +127,6 @@ export async function open(path: Path, flags = "r"): Promise<FileHandle> {
 
 export const { constants } = sync;
 export const access = promising(sync.accessSync);
-export const appendFile = promising(sync.appendFileSync);
 export const chmod = promising(sync.chmodSync);
 export const copyFile = promising(sync.copyFileSync);
 export const link = promising(sync.linkSync);
@@ -122,7 +145,6 @@ export const symlink = promising(sync.symlinkSync);
 export const truncate = promising(sync.truncateSync);
 export const unlink = promising(sync.unlinkSync);
 export const utimes = promising(sync.utimesSync);
-export const writeFile = promising(sync.writeFileSync);
 
 export default {
   access,

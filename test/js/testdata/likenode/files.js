@@ -46,6 +46,21 @@ await show(
     await file.close();
     return results;
   },
+  async () => {
+    async function* later() {
+      yield "2a";
+      yield Uint8Array.of(33);
+    }
+    await writeFile(at("parts"), ["é", Buffer.from("b")]);
+    await appendFile(at("parts"), later(), "hex");
+    const file = await open(at("parts"), "a");
+    await file.writeFile(new Set(["c", "d"]));
+    await file.close();
+    return readFile(at("parts"), "utf8");
+  },
+  () => writeFile(at("parts"), [1]),
+  () => writeFile(at("parts"), null),
+  () => fs.writeFileSync(at("parts"), ["a"]),
   () => promises.rmdir(at("d")),
   () => promises.unlink(at("missing")),
   () => rm(at("d")).catch((error) => error.code),
