@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"embed"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"os"
@@ -81,7 +82,7 @@ func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
 			return bundle, nil
 		case slices.ContainsFunc(b.node.unresolved, isNew):
 			// A package has no build of this flavour, which is not for the author to mend.
-		case b.node.lacksModule.Load():
+		case b.node.lacksModule:
 			lack = err // The last names the fewest modules.
 		case index == 0:
 			return bundle, err // No other flavour would cure it.
@@ -95,6 +96,9 @@ func (b *build) run(ctx context.Context) (quickjs.Bundle, error) {
 // attemptFlavour builds a second time if the first bundle turns out to need more globals.
 func (b *build) attemptFlavour(ctx context.Context, chosen flavour) (quickjs.Bundle, error) {
 	b.node = newNodeBuild(b.entry)
+	if chosen.platform == api.PlatformBrowser {
+		b.node.leftOut = b.findLeftOut(chosen)
+	}
 	attempt := func() (quickjs.Bundle, error) {
 		options := b.options()
 		b.node.configure(&options, chosen)
@@ -106,6 +110,26 @@ func (b *build) attemptFlavour(ctx context.Context, chosen flavour) (quickjs.Bun
 		return bundle, err
 	}
 	return attempt()
+}
+
+// findLeftOut builds the files as they are on disk, to learn which of them the "browser" fields leave
+// out. esbuild does not tell [build.readSources], and would bundle any text that it gave for one.
+func (b *build) findLeftOut(chosen flavour) []string {
+	options := b.options()
+	options.Plugins = []api.Plugin{{Name: "meshlite", Setup: b.serveOwnSources}}
+	options.Metafile = true
+	b.node.configure(&options, chosen)
+	var metafile struct{ Inputs map[string]struct{} }
+	_ = json.Unmarshal([]byte(api.Build(options).Metafile), &metafile) // The true build reports any fault.
+	var files []string
+	for input := range metafile.Inputs {
+		name, isLeftOut := strings.CutPrefix(input, "(disabled):")
+		// One package may leave out what another imports.
+		if _, isImported := metafile.Inputs[name]; isLeftOut && !isImported {
+			files = append(files, filepath.Join(b.root, name))
+		}
+	}
+	return files
 }
 
 func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.Bundle, error) {
@@ -120,7 +144,7 @@ func (b *build) attempt(ctx context.Context, options api.BuildOptions) (quickjs.
 		return quickjs.Bundle{}, tool.Interrupted(ctx, tool.NotRun)
 	}
 	if len(result.Errors) > 0 {
-		b.node.explainMissingExports(result.Errors)
+		b.node.explainMissing(result.Errors)
 		b.node.noteUnresolved(result.Errors)
 		return quickjs.Bundle{}, buildError(result.Errors)
 	}
@@ -198,6 +222,9 @@ func (b *build) readSources(hooks api.PluginBuild) {
 		b.mu.Lock()
 		b.files = append(b.files, args.Path)
 		b.mu.Unlock()
+		if slices.Contains(b.node.leftOut, args.Path) {
+			return api.OnLoadResult{}, nil
+		}
 		source, err := jsproject.ReadText(args.Path)
 		if err != nil {
 			return api.OnLoadResult{}, nil // esbuild reports it, unless the file is one that is left out.

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"unicode"
 
 	"github.com/evanw/esbuild/pkg/api"
@@ -59,10 +58,10 @@ var nodeGlobals = map[string]string{
 }
 
 // builtinPattern matches all the names by which Node's modules are imported.
-const builtinPattern = `^(node:.*|(assert|async_hooks|buffer|child_process|cluster|console|constants|crypto|dgram|` +
+const builtinPattern = `(node:.*|(assert|async_hooks|buffer|child_process|cluster|console|constants|crypto|dgram|` +
 	`diagnostics_channel|dns|domain|events|fs|http|http2|https|inspector|module|net|os|path|perf_hooks|process|punycode|` +
 	`querystring|readline|repl|stream|string_decoder|sys|timers|tls|trace_events|tty|url|util|v8|vm|wasi|worker_threads|zlib)` +
-	`(/(consumers|posix|promises|strict|types|web|win32))?)$`
+	`(/(consumers|posix|promises|strict|types|web|win32))?)`
 
 var (
 	scriptPattern = regexp.MustCompile(`\.[cm]?[jt]sx?$`)
@@ -71,6 +70,7 @@ var (
 
 	globalMemberPattern = regexp.MustCompile(`\bglobalThis\s*\??\.\s*(Buffer|process)\b`)
 
+	missingModulePattern = regexp.MustCompile(`^` + unresolvedPrefix + `"` + builtinPattern + `"$`)
 	missingExportPattern = regexp.MustCompile(`^No matching export in "meshlite:node/(\w+)\.ts" for import (".*")$`)
 )
 
@@ -95,11 +95,13 @@ type nodeBuild struct {
 	// root is the folder that the guest sees as guestRoot.
 	root string
 	// lacksModule says that a file has imported a module of Node's that we lack, or such a part of one.
-	lacksModule atomic.Bool
+	lacksModule bool
 	// unresolved has the quoted names of the other imports that were not found.
 	unresolved []string
 	// extraGlobals has the files of ours that are loaded before the entry, for the globals that they install.
 	extraGlobals []string
+	// leftOut has the files that the "browser" fields of their packages leave out.
+	leftOut []string
 }
 
 func newNodeBuild(entry string) *nodeBuild {
@@ -175,7 +177,8 @@ func (n *nodeBuild) configure(options *api.BuildOptions, chosen flavour) {
 	options.Plugins = slices.Insert(options.Plugins, 0, api.Plugin{Name: "node", Setup: n.setup})
 }
 
-// adapt returns a source file as esbuild must see it. All that the author wrote keeps its line and column.
+// adapt returns a source file as esbuild must see it. All that the author wrote keeps its line,
+// and its column except on the first line of a file that is valid only as CommonJS.
 func (n *nodeBuild) adapt(file, source string) string {
 	if !scriptPattern.MatchString(file) {
 		return source
@@ -183,10 +186,22 @@ func (n *nodeBuild) adapt(file, source string) string {
 	if file == n.entry {
 		source = isMainPattern.ReplaceAllStringFunc(source, answerIsMain)
 	}
-	if metaPattern.MatchString(source) {
-		source += fmt.Sprintf("\nimport %s from %q;\n", metaName, metaImport)
+	if !metaPattern.MatchString(source) {
+		return source
 	}
-	return source
+	asModule := source + fmt.Sprintf("\nimport %s from %q;\n", metaName, metaImport)
+	// An import makes a syntax error of what only CommonJS allows, such as a return at the top level.
+	if isJavaScript(asModule) || !isJavaScript(source) {
+		return asModule
+	}
+	if rest, isExecutable := strings.CutPrefix(source, "#!"); isExecutable {
+		source = "//" + rest
+	}
+	return fmt.Sprintf("var %s = require(%q).default;", metaName, metaImport) + source
+}
+
+func isJavaScript(source string) bool {
+	return len(api.Transform(source, api.TransformOptions{LogLevel: api.LogLevelSilent}).Errors) == 0
 }
 
 // missingGlobals returns our files for the globals that a bundle uses only as in globalThis.process.
@@ -215,9 +230,7 @@ func answerIsMain(test string) string {
 }
 
 func (n *nodeBuild) setup(hooks api.PluginBuild) {
-	hooks.OnResolve(api.OnResolveOptions{Filter: builtinPattern}, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
-		return n.resolveBuiltin(hooks, args)
-	})
+	hooks.OnResolve(api.OnResolveOptions{Filter: "^" + builtinPattern + "$"}, resolveBuiltin)
 	hooks.OnResolve(api.OnResolveOptions{Filter: "^" + globalPrefix}, func(args api.OnResolveArgs) (api.OnResolveResult, error) {
 		name := strings.TrimPrefix(args.Path, globalPrefix)
 		return generated("global/"+name, nodeGlobals[name]), nil
@@ -239,40 +252,34 @@ func generated(name, source string) api.OnResolveResult {
 	return result
 }
 
-// askingEsbuild marks an import that resolveBuiltin has passed on to esbuild's own resolver.
-type askingEsbuild struct{}
-
-func (n *nodeBuild) resolveBuiltin(hooks api.PluginBuild, args api.OnResolveArgs) (api.OnResolveResult, error) {
+// resolveBuiltin leaves a module that we lack to esbuild. An installed package may have its name, a
+// build for browsers may do without it, or the importer may catch the failure.
+func resolveBuiltin(args api.OnResolveArgs) (api.OnResolveResult, error) {
 	name := strings.TrimPrefix(args.Path, "node:")
 	file, found := nodeModules[name]
 	switch {
-	case found && args.Kind == api.ResolveJSRequireCall:
+	case !found:
+		return api.OnResolveResult{}, nil
+	case args.Kind == api.ResolveJSRequireCall:
 		// `require` gives the module's object, which for `events` is a function.
 		return generated("require/"+name, fmt.Sprintf("module.exports = require(%q).default;", quickjs.OwnSourcePrefix+file)), nil
-	case found:
+	default:
 		return ownSource(file), nil
-	case args.PluginData == askingEsbuild{}:
-		return api.OnResolveResult{}, nil
 	}
-	// An installed package may have the name, or a build for browsers may do without the module.
-	other := hooks.Resolve(args.Path, api.ResolveOptions{
-		Importer: args.Importer, Namespace: args.Namespace, ResolveDir: args.ResolveDir, Kind: args.Kind, PluginData: askingEsbuild{},
-	})
-	if len(other.Errors) == 0 {
-		return api.OnResolveResult{}, nil
-	}
-	n.lacksModule.Store(true)
-	return api.OnResolveResult{}, fmt.Errorf("the Node module %q is not available to a plugin, which can import only %s",
-		args.Path, strings.Join(slices.Sorted(maps.Keys(nodeModules)), ", "))
 }
 
-// explainMissingExports rewords, in place, the errors for what our versions of Node's modules lack.
-func (n *nodeBuild) explainMissingExports(messages []api.Message) {
+// explainMissing rewords, in place, the errors for the modules of Node's that we lack, and for what ours lack.
+func (n *nodeBuild) explainMissing(messages []api.Message) {
 	for index, message := range messages {
+		if match := missingModulePattern.FindStringSubmatch(message.Text); match != nil {
+			messages[index].Text = fmt.Sprintf("the Node module %q is not available to a plugin, which can import only %s",
+				match[1], strings.Join(slices.Sorted(maps.Keys(nodeModules)), ", "))
+			n.lacksModule = true
+		}
 		if match := missingExportPattern.FindStringSubmatch(message.Text); match != nil {
 			module := strings.Replace(match[1], "fspromises", "fs/promises", 1)
 			messages[index].Text = fmt.Sprintf("%s of the Node module %q is not available to a plugin", match[2], module)
-			n.lacksModule.Store(true)
+			n.lacksModule = true
 		}
 	}
 }

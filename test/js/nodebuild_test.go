@@ -19,6 +19,7 @@ func TestAMissingNodeModuleFailsTheBuildAndNamesItsImporter(t *testing.T) {
 	for source, words := range map[string][]string{
 		`import "node:child_process";`:                       {"index.js:1:8", `"node:child_process"`, "fs/promises"},
 		`import "dependency";`:                               {"node_modules/dependency/index.js:2:", `"net"`},
+		`try { require("os") } catch {} require("os");`:      {"index.js:1:40", `"os"`},
 		`await import("stream/web");`:                        {"index.js:1:", `"stream/web"`},
 		`import { createHash } from "crypto"; createHash();`: {"index.js:1:10", `"createHash" of the Node module "crypto"`},
 	} {
@@ -112,13 +113,29 @@ func TestABuildForBrowsersLeavesOutWhatItsPackageSays(t *testing.T) {
 	t.Parallel()
 	dir := writeFiles(t, map[string]string{
 		"index.js":                          `import "dual";`,
-		"node_modules/dual/package.json":    `{"browser": {"./util.inspect.js": false, "native": false}}`,
-		"node_modules/dual/index.js":        `console.log(require("./util.inspect"), require("native"));`,
+		"node_modules/dual/marked.js":       "\ufeffrequire('os');",
+		"node_modules/dual/package.json":    `{"browser": {"./util.inspect.js": false, "./marked.js": false, "native": false}}`,
+		"node_modules/dual/index.js":        `console.log(require("./util.inspect"), require("native"), require("./marked"), __dirname);`,
 		"node_modules/dual/util.inspect.js": `module.exports = require("util").inspect;`,
-		"node_modules/native/index.js":      `require("net");`,
+		"node_modules/native/index.js":      `require("net").connect(__dirname);`,
 	})
 	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
-	testkit.WantContains(t, output+ending, "{} {}\n")
+	testkit.WantContains(t, output+ending, "{} {} {} /app/node_modules/dual\n")
+}
+
+func TestOldPackagesAreBundledAsNodeWouldLoadThem(t *testing.T) {
+	t.Parallel()
+	dir := writeFiles(t, map[string]string{
+		"index.js": `import "./optional.js"; import "./returns.js"; import "./octal.cjs"; import "./placed.js";
+			try { await import("node:net") } catch { console.log("no net") }
+			await import("tty").catch(() => console.log("no tty"));`,
+		"optional.js": `try { require("os") } catch { console.log("no os") }`,
+		"returns.js":  "#!/usr/bin/env node\nconsole.log(__filename);\nreturn;",
+		"octal.cjs":   `console.log(__dirname, 0755);`,
+		"placed.js":   "if (!__dirname) return;\nconsole.log(new Error(__dirname));",
+	})
+	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
+	testkit.WantContains(t, output+ending, "no os\n/app/returns.js\n/app 493\nError: /app\n", "placed.js:2:", "no net\nno tty\n")
 }
 
 func TestACommonJSEntryKnowsThatItIsTheProgram(t *testing.T) {
