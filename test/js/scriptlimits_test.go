@@ -50,6 +50,10 @@ func TestAScriptThatFloodsFailsOnlyItsOwnCall(t *testing.T) {
 	if text := thrownBy(t, node, `throw new Error("x".repeat(1 << 20))`); len(text) > 20<<10 || !strings.Contains(text, "at line 1") {
 		t.Errorf("a long error gave %d bytes, which end in %q", len(text), text[max(len(text)-100, 0):])
 	}
+	// Each frame costs the host a search of the script, outside its limits.
+	if text := thrownBy(t, node, `throw "\n at <input>:1:1\n-".repeat(100)`); strings.Count(text, "at line 1") > 65 {
+		t.Errorf("every forged frame was quoted: %s", text)
+	}
 	gate.Open()
 	bystander.Wait()
 }

@@ -115,5 +115,13 @@ func TestAScriptsFailureHasOnlyItsOwnLine(t *testing.T) {
 			testkit.WantContains(t, got, want, "at line 2: "+line)
 			testkit.WantOmits(t, got, "line 1:", "line 3:", "line 4:", "at or after")
 		}
+		for _, line := range []string{`throw "no";`, `if (n) throw{code: 1};`, `await Promise.reject(null);`} {
+			got := thrownBy(t, node, first+"\n"+line+"\nif (!n) throw new TypeError();")
+			testkit.WantContains(t, got, "perhaps at line 2: "+line)
+			testkit.WantOmits(t, got, "line 1:", "line 3:")
+		}
+		testkit.WantOmits(t, thrownBy(t, node, first+"\nif (!n) throw 1; await Promise.withResolvers().promise"), "perhaps")
+		wantScript(t, node, first+"\nconst make = () => new Error('shown');\nconsole.log([make()]); return 1",
+			"1\n[\n  Error: shown\n      at make (line 2)\n      at line 3\n]")
 	}
 }

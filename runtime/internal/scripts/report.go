@@ -3,12 +3,12 @@ package scripts
 // This file words how a script ended.
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +34,9 @@ const (
 	unparsedMark = "unparsed"
 	noValueMark  = "undefined"
 )
+
+// placelessPattern matches the failures that may have no place, though the script threw no value of its own.
+var placelessPattern = regexp.MustCompile(`^(?:\w+Error: |it waits for a promise)`)
 
 // A callRecord is what a report says of one of a script's calls.
 type callRecord struct {
@@ -110,6 +113,9 @@ func (s *script) failedResultLocked(thrown string) tool.Result {
 	line := s.source.firstLine(thrown)
 	if line == 0 { // Only an Error has a stack trace.
 		text += s.placeOf("at or after", s.lastPlace)
+		if !placelessPattern.MatchString(thrown) {
+			text += s.source.guessThrows()
+		}
 	}
 	text += adviceFor(thrown, s.source.line(line))
 	if strings.HasPrefix(thrown, "SyntaxError") && s.source.notStripped != "" {
@@ -124,7 +130,9 @@ func (s *script) failedResultLocked(thrown string) tool.Result {
 	return tool.Result{JSON: rawjson.Set(result.JSON, "isError", []byte("true")), IsError: true}
 }
 
-func (s *script) consoleTextLocked() string { return string(bytes.TrimSuffix(s.console, []byte("\n"))) }
+func (s *script) consoleTextLocked() string {
+	return s.source.locatePrinted(strings.TrimSuffix(string(s.console), "\n"))
+}
 
 // placeOf returns a line to add to a text, which says where a stack trace begins, or "".
 func (s *script) placeOf(preposition, stack string) string {

@@ -18,8 +18,15 @@ const (
 	functionEnd   = "\n})"
 )
 
-// maxQuotedLine bounds the line of a script that a failure quotes.
-const maxQuotedLine = 160
+const (
+	// maxQuotedLine bounds the line of a script that a failure quotes.
+	maxQuotedLine = 160
+	// maxQuotedFrames is more than an error and its causes have. A script can forge any number, and
+	// each takes a search of its text.
+	maxQuotedFrames = 64
+	// maxGuesses bounds the lines that are offered for a value with no stack trace.
+	maxGuesses = 3
+)
 
 // A source is a script as it was written, and as the engine gets it.
 type source struct {
@@ -134,8 +141,13 @@ func (s *source) firstLine(stack string) int {
 // locate rewrites the stack traces in a text in terms of the written lines.
 func (s *source) locate(text string) string {
 	var lines []string
+	frames := 0
 	for _, line := range strings.Split(text, "\n") {
 		if framePattern.MatchString(line) {
+			frames++
+			if frames > maxQuotedFrames {
+				continue
+			}
 			number := s.firstLine(line)
 			line = "    at " + s.quoteLine(number)
 			if number == 0 || len(lines) > 0 && line == lines[len(lines)-1] {
@@ -145,6 +157,42 @@ func (s *source) locate(text string) string {
 		lines = append(lines, line)
 	}
 	return strings.Join(lines, "\n")
+}
+
+// printedFramePattern is framePattern for the console, where more of a value may follow a frame.
+var printedFramePattern = regexp.MustCompile(`(?m)^( +at (?:.* \()?)(<input>:\d{1,9}:\d{1,9})`)
+
+// locatePrinted gives the frames in console output their written lines. It quotes none, since the output has a limit.
+func (s *source) locatePrinted(text string) string {
+	return printedFramePattern.ReplaceAllStringFunc(text, func(frame string) string {
+		match := printedFramePattern.FindStringSubmatch(frame)
+		number := s.firstLine(" at " + match[2])
+		if number == 0 {
+			return match[1] + "an unknown line"
+		}
+		return fmt.Sprintf("%sline %d", match[1], number)
+	})
+}
+
+var (
+	throwPattern      = regexp.MustCompile(`\bthrow\b|\breject\(`)
+	throwErrorPattern = regexp.MustCompile(`(?:\bthrow |\breject\()(?:new )?\w*Error\(`)
+)
+
+// guessThrows returns lines to add to a text, which quote where the script may throw what is not an Error.
+func (s *source) guessThrows() string {
+	var guesses []string
+	number := 0
+	for line := range strings.Lines(s.written) {
+		number++
+		if throwPattern.MatchString(throwErrorPattern.ReplaceAllString(line, "")) {
+			guesses = append(guesses, "\n    perhaps at "+s.quoteLine(number))
+		}
+		if len(guesses) > maxGuesses {
+			return ""
+		}
+	}
+	return strings.Join(guesses, "")
 }
 
 // excerpt cuts text to about size bytes, and marks the cut.
