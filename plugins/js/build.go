@@ -39,6 +39,9 @@ const (
 	unresolvedPrefix = "Could not resolve "
 	// maxBuildErrors are shown of a build that fails.
 	maxBuildErrors = 10
+	// lineLimit keeps lines short enough for [quickjs.Columns] to convert. It is no lower, because a
+	// place at the start of a line can be taken for one at its end.
+	lineLimit = 4096
 )
 
 // kitFiles has the file of ours that each of the kit's names stands for.
@@ -180,7 +183,7 @@ func (b *build) options() api.BuildOptions {
 		MainFields:    []string{"module", "main"},
 		// The engine keeps the text of every function, so indentation would take memory in each instance.
 		MinifyWhitespace: true,
-		LineLimit:        500,
+		LineLimit:        lineLimit,
 		Sourcemap:        api.SourceMapExternal,
 		SourcesContent:   api.SourcesContentExclude,
 		Loader:           map[string]api.Loader{".md": api.LoaderText, ".html": api.LoaderText},

@@ -78,12 +78,11 @@ func (*bundler) StripTypes(ctx context.Context, source string) (scripting.Stripp
 		MinifyWhitespace:  true,
 		MinifyIdentifiers: !hasFewScopes(source),
 		KeepNames:         true,
-		// The columns of a very long line would not be converted for the source map.
-		LineLimit:      80,
-		LegalComments:  api.LegalCommentsNone,
-		Sourcemap:      api.SourceMapExternal,
-		SourcesContent: api.SourcesContentExclude,
-		LogLevel:       api.LogLevelSilent,
+		LineLimit:         lineLimit,
+		LegalComments:     api.LegalCommentsNone,
+		Sourcemap:         api.SourceMapExternal,
+		SourcesContent:    api.SourcesContentExclude,
+		LogLevel:          api.LogLevelSilent,
 	})
 	if len(result.Errors) > 0 {
 		first := result.Errors[0]

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/meshlite/meshlite/internal/testkit"
@@ -136,6 +137,14 @@ func TestOldPackagesAreBundledAsNodeWouldLoadThem(t *testing.T) {
 	})
 	output, ending := runProgram(t, plugins.Spec{Path: dir}, "")
 	testkit.WantContains(t, output+ending, "no os\n/app/returns.js\n/app 493\nError: /app\n", "placed.js:2:", "no net\nno tty\n")
+}
+
+func TestACallKeepsItsPlaceIfItsArgumentSpansLinesOfTheBundle(t *testing.T) {
+	t.Parallel()
+	const show = "\ntry { fail(%s) } catch (error) { console.log(error) }"
+	source := `function fail() { throw new Error() }` + fmt.Sprintf(show, `"`+strings.Repeat("long ", 1000)+`"`) + fmt.Sprintf(show, "`a\nb`")
+	output, ending := runProgram(t, plugins.Spec{Path: writeFiles(t, map[string]string{"index.js": source})}, "")
+	testkit.WantContains(t, output+ending, "at index.js:2:12", "at index.js:3:12")
 }
 
 func TestACommonJSEntryKnowsThatItIsTheProgram(t *testing.T) {

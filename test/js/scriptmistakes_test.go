@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -105,11 +106,12 @@ func TestAScriptsFailureHasOnlyItsOwnLine(t *testing.T) {
 	const after = "\nf(1);\nf(2);\nf(3);\nreturn 4 / 2;"
 	for _, first := range []string{`const n = /[\u{1F600}-\u{1F64F}]/u;`, `const n: number = 1 / 2;`} {
 		for line, want := range map[string]string{
-			`JSON.parse("not JSON");`:           "SyntaxError",
-			`JSON.parse("[\n1,\n2,\n?]");`:      "SyntaxError",
-			`/(a/.test("é");`:                   "invalid regular expression",
-			`[1].map((a) => /[b-a]/u.test(a));`: "invalid regular expression",
-			`/日本語日本語日本語日本語/.test(n.a.b);`:       "TypeError",
+			`n.absent("` + strings.Repeat("long ", 20) + `");`: "TypeError",
+			`JSON.parse("not JSON");`:                          "SyntaxError",
+			`JSON.parse("[\n1,\n2,\n?]");`:                     "SyntaxError",
+			`/(a/.test("é");`:                                  "invalid regular expression",
+			`[1].map((a) => /[b-a]/u.test(a));`:                "invalid regular expression",
+			`/日本語日本語日本語日本語/.test(n.a.b);`:                      "TypeError",
 		} {
 			got := thrownBy(t, node, first+"\n"+line+after)
 			testkit.WantContains(t, got, want, "at line 2: "+line)
@@ -120,6 +122,7 @@ func TestAScriptsFailureHasOnlyItsOwnLine(t *testing.T) {
 			testkit.WantContains(t, got, "perhaps at line 2: "+line)
 			testkit.WantOmits(t, got, "line 1:", "line 3:")
 		}
+		testkit.WantContains(t, thrownBy(t, node, first+"\nn.absent(`a\nb`);"), "at line 2: n.absent")
 		testkit.WantOmits(t, thrownBy(t, node, first+"\nif (!n) throw 1; await Promise.withResolvers().promise"), "perhaps")
 		wantScript(t, node, first+"\nconst make = () => new Error('shown');\nconsole.log([make()]); return 1",
 			"1\n[\n  Error: shown\n      at make (line 2)\n      at line 3\n]")
