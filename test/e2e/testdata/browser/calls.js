@@ -17,7 +17,7 @@ const follow = (page, name) => page.getByRole("main").getByRole("link", { name, 
 /** The journal has 116 calls, of which the first two failed. @type {(page: Page) => Promise<void>} */
 export async function pages(page) {
   /** @type {(sequence: number) => Promise<void>} */
-  const startsAt = (sequence) => page.locator(`#calls tbody > tr:first-child[data-key="${sequence}"]`).waitFor();
+  const startsAt = (sequence) => page.locator(`#call-table tbody > tr:first-child[data-key="${sequence}"]`).waitFor();
   await open(page, "Calls");
   await startsAt(116);
   await pictures(page, "calls");
@@ -26,7 +26,7 @@ export async function pages(page) {
   await follow(page, "Older");
   await startsAt(16);
   await page.reload();
-  const oldest = await rows(page, "#calls", 16);
+  const oldest = await rows(page, "#call-table", 16);
   assert.match(oldest[14], /shop\/audit rpc error .* the books are closed \(error 4711\)/);
   assert.match(oldest[15], /shop\/refund tool error .* the <b>till<\/b> is empty/);
   assert.equal(await page.locator("#call-pager a[href]", { hasText: "Older" }).count(), 0);
@@ -38,41 +38,41 @@ export async function pages(page) {
 export async function filters(page, firstSecond, afterTheFailures, nextSecond) {
   const form = page.getByRole("form", { name: "Filters" });
   await form.getByLabel("Status").selectOption("failed");
-  await rows(page, "#calls", 2);
+  await rows(page, "#call-table", 2);
   await pictures(page, "calls-failed");
   await form.getByLabel("Address").fill("refund");
-  await rows(page, "#calls", 1);
+  await rows(page, "#call-table", 1);
   await page.reload();
-  assert.match((await rows(page, "#calls", 1))[0], /shop\/refund/);
+  assert.match((await rows(page, "#call-table", 1))[0], /shop\/refund/);
   assert.equal(await form.getByLabel("Address").inputValue(), "refund");
   assert.equal(await form.getByLabel("Status").inputValue(), "failed");
 
   await follow(page, "Clear");
-  await rows(page, "#calls", 50);
+  await rows(page, "#call-table", 50);
   // All calls lie between these two, which are written as the controls write them.
   const [start, end] = [firstSecond, nextSecond].map((time) => time.replace(/(:00)?Z$/, ""));
-  const none = () => page.locator("#calls tbody:empty").waitFor({ state: "attached" });
+  const none = () => page.locator("#call-table tbody:empty").waitFor({ state: "attached" });
   await form.getByLabel("Until").fill(start);
   await none();
   await form.getByLabel("Until").fill(end);
-  await rows(page, "#calls", 50);
+  await rows(page, "#call-table", 50);
   await form.getByLabel("From").fill(end);
   await none();
   await form.getByLabel("From").fill(start);
-  await rows(page, "#calls", 50);
+  await rows(page, "#call-table", 50);
   await page.reload();
-  await rows(page, "#calls", 50);
+  await rows(page, "#call-table", 50);
   assert.deepEqual([await form.getByLabel("From").inputValue(), await form.getByLabel("Until").inputValue()], [start, end]);
   // A link can be finer than the controls, which go by seconds.
   await page.evaluate((until) => (location.hash = `calls?until=${until}`), afterTheFailures);
-  await rows(page, "#calls", 2);
+  await rows(page, "#call-table", 2);
   await page.reload();
-  await rows(page, "#calls", 2);
+  await rows(page, "#call-table", 2);
 
   await follow(page, "Clear");
-  await rows(page, "#calls", 50);
+  await rows(page, "#call-table", 50);
   await form.getByLabel("Caller").fill("program");
-  assert.match((await rows(page, "#calls", 1))[0], /fast\/chat ok program .* 1,200 \+ 34 tokens/);
+  assert.match((await rows(page, "#call-table", 1))[0], /fast\/chat ok program .* 1,200 \+ 34 tokens/);
 
   await page.evaluate(() => (location.hash = "calls?since=yesterday"));
   await page.getByText('"yesterday" is not a date and time').waitFor();
@@ -81,7 +81,7 @@ export async function filters(page, firstSecond, afterTheFailures, nextSecond) {
 /** @type {(page: Page) => Promise<void>} */
 export async function events(page) {
   await follow(page, "Clear");
-  await rows(page, "#calls", 50);
+  await rows(page, "#call-table", 50);
   await follow(page, "Audit events");
   await page.getByRole("form", { name: "Filters" }).getByLabel("Event").fill("token.*");
   await page.waitForURL(/kind=/);
@@ -102,5 +102,5 @@ export async function tokens(page) {
   assert.ok(await page.locator("#token-note").isHidden());
   await pictures(page, "tokens");
   await follow(page, "local");
-  await rows(page, "#calls", 2);
+  await rows(page, "#call-table", 2);
 }

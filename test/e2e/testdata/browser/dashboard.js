@@ -35,7 +35,7 @@ export async function callByKeyboard(page) {
   await picture(page, "tools");
 
   await open(page, "Calls");
-  await page.locator("#calls tr", { hasText: "child/request" }).first().waitFor();
+  await page.locator("#call-table tr", { hasText: "child/request" }).first().waitFor();
   await picture(page, "calls");
 }
 
@@ -51,6 +51,7 @@ export async function darkAndNarrow(page) {
     await link.press("Enter");
     await link.and(page.locator("[aria-current]")).waitFor();
     const view = (await link.getAttribute("href"))?.slice(1);
+    assert.equal(await page.locator(`#${view}`).count(), 0, `the address of ${view} names an element, which would take the focus`);
     assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), phone.width, `${view} is wider than the screen`);
     await picture(page, `narrow-${view}`);
   }

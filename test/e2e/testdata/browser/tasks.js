@@ -7,10 +7,10 @@ import { assertInView, open, phone, picture, refreshed } from "./helpers.js";
 /** @typedef {import("./helpers.js").Locator} Locator */
 
 /** @type {(page: Page, id: string) => Locator} */
-const row = (page, id) => page.locator(`#tasks tr[data-key="${id}"]`);
+const row = (page, id) => page.locator(`#task-table tr[data-key="${id}"]`);
 
 /** @type {(page: Page) => Promise<(string | undefined)[]>} */
-const listed = (page) => page.locator("#tasks tbody tr").evaluateAll((rows) => rows.map((row) => row.dataset.key));
+const listed = (page) => page.locator("#task-table tbody tr").evaluateAll((rows) => rows.map((row) => row.dataset.key));
 
 /** @type {(page: Page, status: string) => Locator} */
 const shownStatus = (page, status) => page.locator("#task h2 .badge", { hasText: status });
@@ -55,6 +55,8 @@ export async function failures(page, failed, toolError) {
   await page.getByLabel("Filter the tasks").fill("HOLD");
   await page.getByRole("link", { name: "All 1", exact: true }).waitFor();
   await page.getByLabel("Filter the tasks").fill("");
+  await refreshed(page);
+  assert.equal(await page.locator("#task-query:focus").count(), 1, "emptying the filter took its focus");
 }
 
 /** @type {(page: Page, id: string) => Promise<void>} */
@@ -73,7 +75,7 @@ export async function clickWhereThePointerIs(page, target, newcomer) {
   await picture(page, "tasks");
 
   await page.mouse.move(0, 0);
-  await page.locator(`#tasks tr:first-child[data-key="${newcomer}"]`).waitFor();
+  await page.locator(`#task-table tr:first-child[data-key="${newcomer}"]`).waitFor();
   await show(page, target, "cancelled");
   await page.locator("#task").getByRole("button", { name: "Close" }).click();
   await page.locator("#task").waitFor({ state: "hidden" });
@@ -86,7 +88,7 @@ export async function stopTheClock(page, milliseconds) {
 
 /** @type {(page: Page, newcomer: string) => Promise<void>} */
 export async function tapARowThatMoved(page, newcomer) {
-  await page.locator(`#tasks tr:first-child[data-key="${newcomer}"]`).waitFor();
+  await page.locator(`#task-table tr:first-child[data-key="${newcomer}"]`).waitFor();
   await row(page, newcomer).getByRole("button", { name: "Cancel" }).tap();
   const refusal = page.getByRole("alert").filter({ hasText: "nothing was cancelled" });
   await refusal.waitFor();
@@ -96,7 +98,7 @@ export async function tapARowThatMoved(page, newcomer) {
 
 /** @type {(page: Page, target: string, sunk: string) => Promise<void>} */
 export async function tapARowThatStayed(page, target, sunk) {
-  await page.locator(`#tasks tr:last-child[data-key="${sunk}"]`).waitFor();
+  await page.locator(`#task-table tr:last-child[data-key="${sunk}"]`).waitFor();
   await row(page, target).getByRole("button", { name: "Cancel" }).tap();
   await row(page, target).locator(".badge", { hasText: "cancelled" }).waitFor();
   await page.locator("#action-error").waitFor({ state: "hidden" });
@@ -160,9 +162,9 @@ export async function answerAndSignal(page, id) {
 /** @type {(page: Page) => Promise<void>} */
 export async function schedules(page) {
   await open(page, "Schedules");
-  await page.locator("#schedules tr:first-child", { hasText: /wrong.*failing.*fx\/fail.*ended at \d{4}-/ }).waitFor();
-  assert.match(await page.locator("#schedules [data-key=nightly]").innerText(), /0 3 \* \* \*[^]*03:00:00 in \d/);
+  await page.locator("#schedule-table tr:first-child", { hasText: /wrong.*failing.*fx\/fail.*ended at \d{4}-/ }).waitFor();
+  assert.match(await page.locator("#schedule-table [data-key=nightly]").innerText(), /0 3 \* \* \*[^]*03:00:00 in \d/);
   await picture(page, "schedules");
-  await page.locator("#schedules [data-key=beat]").getByRole("link").press("Enter");
+  await page.locator("#schedule-table [data-key=beat]").getByRole("link").press("Enter");
   await page.locator("#task h2", { hasText: /fx\/echo.*completed/ }).waitFor();
 }

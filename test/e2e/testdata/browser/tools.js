@@ -16,7 +16,7 @@ const field = (within, name) => within.getByLabel(name, { exact: true });
 /** @type {(page: Page, address: string) => Promise<Locator>} */
 async function choose(page, address) {
   if (!(await page.locator("#view-tools").isVisible())) await open(page, "Tools");
-  await page.locator(`#tools [data-key="${address}"] button`).press("Enter");
+  await page.locator(`#tool-list [data-key="${address}"] button`).press("Enter");
   return page.locator("#tool");
 }
 
@@ -201,12 +201,12 @@ export async function leaveACall(page) {
   await pictures(page, "progress");
   await choose(page, "shop/count");
   assert.equal(await field(panel, "text").inputValue(), "one\ntwo\nthree");
-  await page.locator('#tools [data-key="shop/wait"] .badge', { hasText: "working" }).waitFor();
+  await page.locator('#tool-list [data-key="shop/wait"] .badge', { hasText: "working" }).waitFor();
 }
 
 /** @type {(page: Page) => Promise<void>} */
 export async function returnToACallAndCancelTheNext(page) {
-  await page.locator('#tools [data-key="shop/wait"] .badge', { hasText: "ok" }).waitFor();
+  await page.locator('#tool-list [data-key="shop/wait"] .badge', { hasText: "ok" }).waitFor();
   const panel = await choose(page, "shop/wait");
   assert.equal(await resultText(panel), "released");
 
@@ -250,7 +250,7 @@ export async function approveWhatWasShown(page) {
   await button(order, "Show the latest").press("Enter");
   assert.equal(await order.locator("ins mark").innerText(), "two orders");
   await button(order, "Approve").press("Enter");
-  await page.locator("#tools li", { hasText: "Places two orders" }).waitFor();
+  await page.locator("#tool-list li", { hasText: "Places two orders" }).waitFor();
   await order.waitFor({ state: "detached" });
   await open(page, "Overview");
   await page.locator("#failing li", { hasText: /shop.*held.*1 tool to approve/ }).waitFor();

@@ -126,7 +126,7 @@ export async function showCalls() {
     shownQuery = asked;
   } finally {
     // After a failure, the records of another filter must not pass for this one's.
-    showRows(showsEvents ? "#events" : "#calls", page.records.map(showsEvents ? eventRow : callRow));
+    showRows(showsEvents ? "#events" : "#call-table", page.records.map(showsEvents ? eventRow : callRow));
     showPager(ends, page.older);
   }
 }

@@ -1,6 +1,7 @@
 // Signs in, switches views, and refreshes the one that is shown every second.
 //
 // A view has a link to #NAME and a section #view-NAME in index.html, and a line in the table below.
+// No element may have the id NAME, or the browser would move the focus and the scroll position to it.
 // Its function gets the node's state, and may read more from routes that dashboard.go lists.
 
 import { api, failure, signIn, SignedOut } from "./api.js";

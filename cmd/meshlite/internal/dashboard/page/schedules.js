@@ -6,7 +6,7 @@ import { elapsed, number } from "./format.js";
 /** @type {(state: State) => void} */
 export function showSchedules({ now, status }) {
   const schedules = (status.schedules ?? []).toSorted((a, b) => Number(!a.error) - Number(!b.error));
-  showRows("#schedules", schedules.map((schedule) => ({
+  showRows("#schedule-table", schedules.map((schedule) => ({
     key: schedule.name,
     cells: [
       address(schedule.name), badge(schedule.error ? "failing" : "ok"), schedule.when,

@@ -60,7 +60,7 @@ function switchTo(id) {
   signalForm.reset();
   signalForm.hidden = true;
   panel.hidden = !id;
-  const row = /** @type {HTMLElement | null} */ (document.querySelector(`#tasks [data-key="${CSS.escape(previous)}"] button`));
+  const row = /** @type {HTMLElement | null} */ (document.querySelector(`#task-table [data-key="${CSS.escape(previous)}"] button`));
   if (id) panel.focus();
   else row?.focus();
 }

@@ -15,7 +15,7 @@ const mostRows = 100;
 const settlingTime = 1000;
 
 const query = /** @type {HTMLInputElement} */ (find("#task-query"));
-const body = find("#tasks tbody");
+const body = find("#task-table tbody");
 
 /** @type {Task[]} */
 let shown = [];
@@ -51,7 +51,7 @@ async function showList() {
   shownFor = String(filters);
   if (document.activeElement !== query) query.value = filters.get("query") ?? "";
   showStatuses(page.counts, filters.get("status") ?? "");
-  showRows("#tasks", tasks.map(taskRow));
+  showRows("#task-table", tasks.map(taskRow));
   showPager(page);
 }
 

@@ -65,7 +65,7 @@ async function defineChosen() {
 function drawList() {
   // A call that runs stays within reach, whatever the search.
   const unlisted = [...panels].filter(([address, panel]) => panel.isRunning && !listed.some((tool) => tool.address === address));
-  update(find("#tools"), ...[...listed, ...unlisted.map(([address]) => ({ address, description: "" }))].map((tool) => {
+  update(find("#tool-list"), ...[...listed, ...unlisted.map(([address]) => ({ address, description: "" }))].map((tool) => {
     const state = panels.get(tool.address)?.state;
     const choice = button([address(tool.address), html("span", { class: "muted" }, tool.description ?? "")], () => pick(tool.address));
     if (tool.address === chosen) choice.setAttribute("aria-current", "true");
