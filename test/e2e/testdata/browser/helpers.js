@@ -40,6 +40,22 @@ export async function refreshed(page) {
   }
 }
 
+/** Checks that a button does nothing on the second click of a double click. @type {(button: Locator) => Promise<void>} */
+export async function assertIgnoresASecondClick(button) {
+  const page = button.page();
+  /** @type {string[]} */
+  const posted = [];
+  /** @type {(request: import("playwright-core").Request) => unknown} */
+  const note = (request) => request.method() === "POST" && posted.push(request.url());
+  page.on("request", note);
+  await button.hover();
+  await page.mouse.down({ clickCount: 2 });
+  await page.mouse.up({ clickCount: 2 });
+  await refreshed(page);
+  page.off("request", note);
+  assert.deepEqual(posted, [], `${button} took a second click`);
+}
+
 /** Checks that all of an element can be seen without scrolling. @type {(element: Locator) => Promise<void>} */
 export async function assertInView(element) {
   const box = await element.boundingBox();

@@ -1,7 +1,7 @@
 // Checks of tasks, runs and schedules.
 
 import assert from "node:assert/strict";
-import { assertInView, open, phone, picture, refreshed } from "./helpers.js";
+import { assertIgnoresASecondClick, assertInView, open, phone, picture, refreshed } from "./helpers.js";
 
 /** @typedef {import("./helpers.js").Page} Page */
 /** @typedef {import("./helpers.js").Locator} Locator */
@@ -142,6 +142,9 @@ export async function answerAndSignal(page, id) {
   await refreshed(page);
   assert.equal(await answer.inputValue(), "yes");
   await picture(page, "run-asking");
+  // Show and Close change the layout, so a double click on either can end on a Cancel.
+  await assertIgnoresASecondClick(panel.getByRole("button", { name: "Cancel task" }));
+  await assertIgnoresASecondClick(row(page, id).getByRole("button", { name: "Cancel" }));
   await panel.getByRole("button", { name: "Answer" }).press("Enter");
 
   await panel.getByText("waiting for the signal approved").waitFor();

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { assertInView, open, pictures, refreshed } from "./helpers.js";
+import { assertIgnoresASecondClick, assertInView, open, pictures, refreshed } from "./helpers.js";
 
 /** @typedef {import("./helpers.js").Page} Page */
 /** @typedef {import("./helpers.js").Locator} Locator */
@@ -79,6 +79,8 @@ export async function questionAsAForm(page) {
   await field(question, "titledSingleSelectEnum").selectOption({ label: "Wonder Woman" });
   await field(question, "untitledMultipleSelectEnum").getByLabel("Piano").check();
   await pictures(page, "question");
+  // A double click on the answer to one question must not answer the next.
+  for (const name of ["Answer", "Decline", "Dismiss"]) await assertIgnoresASecondClick(button(question, name));
   await button(question, "Answer").press("Enter");
   assert.match(await panel.locator(".outcome").innerText(), /"name": "Ada"[^]*"Guitar",\s+"Piano"[^]*"hero-3"/);
 

@@ -1,7 +1,7 @@
 // The panel in which one tool is tried. A panel goes on with its call while another is shown.
 
 import { api, failure, stream } from "./api.js";
-import { badge, button, html } from "./dom.js";
+import { badge, button, html, ignoreHeldEnter, ignoreSecondClicks } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { duration, number } from "./format.js";
 import { asObject, indented, parse } from "./json.js";
@@ -20,7 +20,7 @@ export class ToolPanel {
   state = "";
   #definition = html("div", {});
   #notice = html("p", { class: "banner wait", hidden: "" }, "The node does not offer this tool at present.");
-  #submit = html("button", { type: "submit" }, "Call");
+  #submit = ignoreSecondClicks(html("button", { type: "submit" }, "Call"));
   #output = html("div", { "aria-live": "polite" });
   #shown = "";
   #address;
@@ -34,8 +34,6 @@ export class ToolPanel {
     this.#address = address;
     this.#onState = onState;
     this.element = html("div", {}, html("h2", {}, address), this.#notice, this.#definition, this.#output);
-    // A quick call has ended before the second click of a double click.
-    this.#submit.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   }
 
   get isRunning() {
@@ -54,10 +52,7 @@ export class ToolPanel {
       const body = this.isRunning ? undefined : fields.read();
       if (body) this.#call(body);
     });
-    // A key that is held down must not call again and again.
-    form.addEventListener("keydown", (event) => {
-      if (event.key === "Enter" && event.repeat && !(event.target instanceof HTMLTextAreaElement)) event.preventDefault();
-    });
+    ignoreHeldEnter(form);
     const schemas = html("div", { class: "schemas" }, schemaDetails("Input schema", tool.inputSchema), schemaDetails("Output schema", tool.outputSchema));
     this.#definition.replaceChildren(html("p", { class: "description muted" }, tool.description ?? ""), form, schemas);
   }
@@ -121,9 +116,7 @@ function liveView(cancel) {
   const state = html("span", {}, badge("working"));
   const bar = html("progress", { "aria-label": "Progress" });
   const words = html("p", { class: "muted" });
-  const stop = html("button", { type: "button" }, "Cancel");
-  // The page may have scrolled this under the second click of a double click.
-  stop.addEventListener("click", (event) => event.detail > 1 || cancel());
+  const stop = ignoreSecondClicks(button(["Cancel"], cancel));
   const element = html("div", { class: "running" }, html("p", { class: "state" }, state, bar, stop), words);
   /** @type {Map<string, HTMLElement>} */
   const forms = new Map();

@@ -39,6 +39,27 @@ export function button(label, action) {
   return element;
 }
 
+/**
+ * Keeps the second click of a double click from the buttons in an element. By then the first may
+ * have finished its work, or brought another button under the pointer.
+ * @type {<E extends HTMLElement>(element: E) => E}
+ */
+export function ignoreSecondClicks(element) {
+  element.addEventListener("click", (event) => {
+    if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }, { capture: true });
+  return element;
+}
+
+/** Keeps a key that is held down from sending a form again and again. @type {(form: HTMLFormElement) => void} */
+export function ignoreHeldEnter(form) {
+  form.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.repeat && !(event.target instanceof HTMLTextAreaElement)) event.preventDefault();
+  });
+}
+
 const tones = new Map(Object.entries({
   good: ["ready", "idle", "linked", "ok", "completed", "live"],
   first: ["relayed", "working"],

@@ -2,7 +2,7 @@
 // button sends the digest of what it was drawn with, and a later change has to be asked for.
 
 import { api, failure } from "./api.js";
-import { address, button, find, html, update } from "./dom.js";
+import { address, button, find, html, ignoreSecondClicks, update } from "./dom.js";
 import { counted } from "./format.js";
 import { refreshNow } from "./route.js";
 
@@ -57,7 +57,7 @@ function newEntry(tool) {
   const element = html("article", {});
   let shown = tool;
   let latest = tool;
-  const approve = html("button", { type: "submit" }, "Approve");
+  const approve = ignoreSecondClicks(html("button", { type: "submit" }, "Approve"));
   const problem = html("p", { class: "problem", role: "alert" });
   const outdated = html("p", { class: "banner wait", role: "alert" }, "The tool has changed again since this was shown. ", button(["Show the latest"], () => draw()));
 
@@ -74,8 +74,7 @@ function newEntry(tool) {
     element.replaceChildren(title, ...shown.changes.map(showChange), html("div", { class: "actions" }, approve), outdated, problem);
     compare(latest);
   };
-  approve.addEventListener("click", async (event) => {
-    if (event.detail > 1) return; // The first click may have moved another tool's button here.
+  approve.addEventListener("click", async () => {
     const { source, name, digest } = shown;
     try {
       await api("approve", { method: "POST", body: JSON.stringify({ source, name, digest }) });

@@ -1,7 +1,7 @@
 // Shows a tool's question as a form.
 
 import { failure } from "./api.js";
-import { button, html } from "./dom.js";
+import { button, html, ignoreSecondClicks } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { asList, asObject, asText, indented, parse, stringify } from "./json.js";
 import { webLink } from "./result.js";
@@ -83,7 +83,7 @@ export function showQuestion({ method, params }, answer) {
   const refusals = method === "elicitation/create"
     ? [button(["Decline"], () => send('{"action":"decline"}')), button(["Dismiss"], () => send('{"action":"cancel"}'))]
     : [];
-  const actions = html("div", { class: "actions" }, html("button", { type: "submit" }, submit), ...refusals, more);
+  const actions = ignoreSecondClicks(html("div", { class: "actions" }, html("button", { type: "submit" }, submit), ...refusals, more));
   const controls = html("fieldset", {}, html("legend", {}, title), ...parts, actions, problem);
   const form = html("form", { class: "question", novalidate: "" }, controls);
   form.addEventListener("submit", (event) => {

@@ -1,7 +1,7 @@
 // The panel that shows one task, and takes answers and signals for it.
 
 import { api, failure, SignedOut } from "./api.js";
-import { address, badge, button, find, html, moment, showBanner, update } from "./dom.js";
+import { address, badge, button, find, html, ignoreHeldEnter, ignoreSecondClicks, moment, showBanner, update } from "./dom.js";
 import { elapsed } from "./format.js";
 import { showQuestion } from "./question.js";
 import { showContent } from "./result.js";
@@ -100,7 +100,7 @@ function facts(task, now) {
 function currentState(task) {
   if (!isUnfinished(task)) return "";
   const asking = task.status === "input_required";
-  const cancel = html("button", { type: "button", class: "danger" }, "Cancel task");
+  const cancel = ignoreSecondClicks(html("button", { type: "button", class: "danger" }, "Cancel task"));
   cancel.addEventListener("click", () => cancelTask(task.id));
   const message = task.message || (asking ? "waiting for an answer" : "working");
   return html("p", { class: `banner doing ${asking ? "wait" : "first"}` }, html("span", { role: "status" }, message), cancel);
@@ -138,10 +138,8 @@ signalForm.addEventListener("submit", async (event) => {
   refreshNow();
 });
 
-signalButton.addEventListener("click", (event) => {
-  const isDoubleClick = event.detail > 1;
-  if (isDoubleClick) event.preventDefault();
-});
+ignoreSecondClicks(signalButton);
+ignoreHeldEnter(signalForm);
 
 panel.addEventListener("keydown", (event) => {
   const typing = event.target instanceof Element && event.target.closest("form");

@@ -1,7 +1,7 @@
 // The list of tasks, with its filters and pages.
 
 import { api } from "./api.js";
-import { address, button, find, html, moment, showBanner, showRows, update } from "./dom.js";
+import { address, button, find, html, ignoreSecondClicks, moment, showBanner, showRows, update } from "./dom.js";
 import { firstLine, number } from "./format.js";
 import { linkWith, parameters, refreshNow, setParameters } from "./route.js";
 import { cancelTask, isUnfinished, showTask, statusBadge } from "./task.js";
@@ -92,7 +92,7 @@ function taskRow(task) {
 
 /** @type {(task: Task) => HTMLElement} */
 function cancelButton({ id }) {
-  const cancel = html("button", { type: "button", class: "danger" }, "Cancel");
+  const cancel = ignoreSecondClicks(html("button", { type: "button", class: "danger" }, "Cancel"));
   cancel.addEventListener("click", ({ pointerType }) => {
     const mayHaveMissed = pointerType === "touch" && performance.now() - (movedAt.get(id) ?? -Infinity) < settlingTime;
     if (mayHaveMissed) showBanner("#action-error", "That row had just moved, so nothing was cancelled. Find your task, and tap again.");
