@@ -98,6 +98,10 @@ func TestDashboardDrivesARun(t *testing.T) {
 	if result := s.run("tasks", "wait", id); !strings.HasSuffix(result, "yes\n"+`{"n":1234567890123456789}`) {
 		t.Errorf("the run gave %q", result)
 	}
+	tab.check("tasks.js#startAndCancelARun")
+	if cancelled := runJSON[[]runtime.Task](s, "tasks", "--status", "cancelled"); len(cancelled) != 1 {
+		t.Errorf("the cancelled tasks are %+v, want the run that the form started", cancelled)
+	}
 	tab.check("tasks.js#schedules")
 }
 

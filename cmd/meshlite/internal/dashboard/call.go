@@ -15,8 +15,10 @@ import (
 	"github.com/meshlite/meshlite/tool"
 )
 
-// pageCapabilities are the questions that page/question.js can put to the operator during a call.
-const pageCapabilities = `{"elicitation":{"form":{},"url":{}},"sampling":{}}`
+// withPageCapabilities declares the questions that page/question.js can put to the operator.
+func withPageCapabilities(call *tool.Call) {
+	call.Caller.Capabilities = json.RawMessage(`{"elicitation":{"form":{},"url":{}},"sampling":{}}`)
+}
 
 // maxOpenQuestions bounds those of one call.
 const maxOpenQuestions = 16
@@ -125,10 +127,9 @@ func (d *Dashboard) call(r *http.Request, send func(callState)) (resultView, err
 		return resultView{}, err
 	}
 	live := &liveCall{answers: &d.answers, changed: make(chan struct{}, 1), state: callState{Running: true}}
-	declare := func(call *tool.Call) { call.Caller.Capabilities = json.RawMessage(pageCapabilities) }
 	ended := make(chan resultView, 1)
 	go func() {
-		options := []runtime.CallOption{runtime.WithProgress(live.report), runtime.WithAnswers(live.ask), declare}
+		options := []runtime.CallOption{runtime.WithProgress(live.report), runtime.WithAnswers(live.ask), withPageCapabilities}
 		ended <- newResultView(d.node.Call(r.Context(), r.URL.Query().Get("address"), arguments, options...))
 	}()
 	for {

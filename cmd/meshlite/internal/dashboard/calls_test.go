@@ -36,7 +36,7 @@ func getJSON[T any](t *testing.T, d *Dashboard, session, path string) T {
 func TestToolsAndTheJournalNeedASession(t *testing.T) {
 	t.Parallel()
 	d := New(nil)
-	for _, route := range []string{"GET tool", "GET held", "POST approve", "POST answers/1", "GET resource", "GET calls", "GET events", "GET tokens"} {
+	for _, route := range []string{"GET tool", "GET held", "POST approve", "POST answers/1", "GET resource", "GET calls", "GET events", "GET tokens", "POST tasks"} {
 		if got := request(d, strings.Replace(route, " ", " /ui/api/", 1), "").Code; got != http.StatusUnauthorized {
 			t.Errorf("%s gave %d with no session", route, got)
 		}

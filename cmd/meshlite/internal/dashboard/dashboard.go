@@ -57,6 +57,7 @@ func New(node *runtime.Node) *Dashboard {
 	d.routes.Handle("GET /ui/api/tokens", signedIn(d, d.tokens))
 
 	d.routes.Handle("GET /ui/api/tasks", signedIn(d, d.tasks))
+	d.routes.Handle("POST /ui/api/tasks", signedIn(d, d.startTask))
 	d.routes.Handle("GET /ui/api/tasks/{id}", signedIn(d, d.task))
 	d.routes.Handle("POST /ui/api/tasks/{id}/cancel", signedIn(d, d.cancelTask))
 	d.routes.Handle("POST /ui/api/tasks/{id}/answer", signedIn(d, d.answerTask))

@@ -60,6 +60,16 @@ func (d *Dashboard) task(r *http.Request) (taskView, error) {
 	return view, nil
 }
 
+// startTask starts the tool at an address in the background.
+func (d *Dashboard) startTask(r *http.Request) (runtime.Task, error) {
+	arguments, err := readObject(r, "the arguments are")
+	if err != nil {
+		return runtime.Task{}, err
+	}
+	task, err := d.node.StartTask(r.Context(), r.URL.Query().Get("address"), arguments, withPageCapabilities)
+	return withoutContent(task), err
+}
+
 func (d *Dashboard) cancelTask(r *http.Request) (struct{}, error) {
 	return struct{}{}, d.node.CancelTask(r.Context(), r.PathValue("id"))
 }

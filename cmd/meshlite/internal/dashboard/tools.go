@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/terminal"
+	"github.com/meshlite/meshlite/internal/toolmarks"
 	"github.com/meshlite/meshlite/runtime"
 )
 
@@ -30,10 +31,17 @@ type toolView struct {
 	Description  string `json:"description,omitempty"`
 	InputSchema  string `json:"inputSchema"`
 	OutputSchema string `json:"outputSchema,omitempty"`
+	Durable      bool   `json:"durable,omitempty"`
 }
 
 func newToolView(t runtime.Tool) toolView {
-	return toolView{Address: t.Address, Description: t.Description, InputSchema: string(t.InputSchema), OutputSchema: string(t.OutputSchema)}
+	return toolView{
+		Address:      t.Address,
+		Description:  t.Description,
+		InputSchema:  string(t.InputSchema),
+		OutputSchema: string(t.OutputSchema),
+		Durable:      toolmarks.Of(t.Definition).Durable,
+	}
 }
 
 // tools returns those whose address holds the query, and then those that its words find.

@@ -162,6 +162,21 @@ export async function answerAndSignal(page, id) {
   await page.locator("#task-signal").waitFor({ state: "hidden" });
 }
 
+/** The run takes more steps than fit on the screen, and then waits. @type {(page: Page) => Promise<void>} */
+export async function startAndCancelARun(page) {
+  const commands = [...Array(20).fill(["call", "fx/echo", "{}"]), ["signal", "never"]];
+  await open(page, "Tools");
+  await page.locator('#tool-list [data-key="agent/run"] button').press("Enter");
+  await page.getByLabel("Edit as JSON").check();
+  await page.getByLabel("JSON", { exact: true }).fill(JSON.stringify({ commands }));
+  await page.getByRole("button", { name: "Start a run" }).press("Enter");
+  await page.locator("#task").getByText("waiting for the signal never").waitFor();
+  await page.locator(".timeline li").nth(20).waitFor();
+  await assertInView(page.getByRole("button", { name: "Send signal" }));
+  await page.getByRole("button", { name: "Cancel task" }).press("Enter");
+  await shownStatus(page, "cancelled").waitFor();
+}
+
 /** @type {(page: Page) => Promise<void>} */
 export async function schedules(page) {
   await open(page, "Schedules");

@@ -1,7 +1,7 @@
 // The panel in which one tool is tried. A panel goes on with its call while another is shown.
 
 import { api, failure, stream } from "./api.js";
-import { badge, button, html, ignoreHeldEnter, ignoreSecondClicks } from "./dom.js";
+import { address, badge, button, html, ignoreHeldEnter, ignoreSecondClicks } from "./dom.js";
 import { schemaForm } from "./form.js";
 import { duration, number } from "./format.js";
 import { asObject, indented, parse } from "./json.js";
@@ -16,7 +16,7 @@ let running = 0;
 const schemaDetails = (title, schema) => (schema ? html("details", {}, html("summary", {}, title), html("pre", {}, indented(parse(schema)))) : "");
 
 export class ToolPanel {
-  /** The state of the latest call, or "" before the first. */
+  /** The state of the latest call, or "" if there is none to show. */
   state = "";
   #definition = html("div", {});
   #notice = html("p", { class: "banner wait", hidden: "" }, "The node does not offer this tool at present.");
@@ -50,9 +50,11 @@ export class ToolPanel {
     form.addEventListener("submit", (event) => {
       event.preventDefault();
       const body = this.isRunning ? undefined : fields.read();
-      if (body) this.#call(body);
+      if (body && tool.durable) this.#startRun(body);
+      else if (body) this.#call(body);
     });
     ignoreHeldEnter(form);
+    this.#submit.textContent = tool.durable ? "Start a run" : "Call";
     const schemas = html("div", { class: "schemas" }, schemaDetails("Input schema", tool.inputSchema), schemaDetails("Output schema", tool.outputSchema));
     this.#definition.replaceChildren(html("p", { class: "description muted" }, tool.description ?? ""), form, schemas);
   }
@@ -67,6 +69,24 @@ export class ToolPanel {
   /** Brings the output into view, unless the panel is not shown. */
   #reveal() {
     this.#output.scrollIntoView({ block: "nearest" });
+  }
+
+  /** A run outlives its caller, so it is followed and cancelled under Tasks. @param {string} body */
+  async #startRun(body) {
+    this.#setState("working");
+    try {
+      /** @type {Task} */
+      const { id } = await api(`tasks?address=${encodeURIComponent(this.#address)}`, { method: "POST", body });
+      const href = `#tasks?task=${encodeURIComponent(id)}`;
+      this.#output.replaceChildren(html("p", { class: "outcome" }, "Started the run ", html("a", { href }, address(id))));
+      this.#setState("");
+      if (this.element.checkVisibility()) location.hash = href;
+    } catch (error) {
+      const isLost = error instanceof TypeError; // That is what fetch gives for a lost connection.
+      this.#output.replaceChildren(showResult(failure(isLost ? "The connection to the node ended. The run may have started." : error)));
+      this.#setState("failed");
+      this.#reveal();
+    }
   }
 
   /** @param {string} body */

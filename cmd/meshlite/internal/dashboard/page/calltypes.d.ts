@@ -1,6 +1,6 @@
 // What the API sends for tools, calls and the journal. A schema, and a question's params, are JSON as text.
 
-interface Tool { address: string; description?: string; inputSchema: string; outputSchema?: string }
+interface Tool { address: string; description?: string; inputSchema: string; outputSchema?: string; durable?: boolean }
 
 interface Block {
   kind: "text" | "image" | "audio" | "video" | "file" | "link" | "visit" | "unknown";
