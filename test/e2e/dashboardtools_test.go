@@ -101,6 +101,17 @@ const orderSchema = `{
 	}
 }`
 
+// generatedSchema has what zod 3 writes for optional().nullable(), zod 4 for describe().nullable(),
+// and pydantic for Any.
+const generatedSchema = `{
+	"type": "object",
+	"properties": {
+		"limit": {"anyOf": [{"anyOf": [{"not": {}}, {"type": "integer", "minimum": 1}]}, {"type": "null"}]},
+		"cursor": {"anyOf": [{"type": "string", "description": "Where the last page ended"}, {"type": "null"}]},
+		"payload": {"title": "Payload"}
+	}
+}`
+
 func TestDashboardMakesFormsAndCallsOnce(t *testing.T) {
 	t.Parallel()
 	var counted atomic.Int64
@@ -108,6 +119,7 @@ func TestDashboardMakesFormsAndCallsOnce(t *testing.T) {
 	cancelled := make(chan struct{}, 1)
 	shop := newShop(t)
 	shop.add("order", "Places an order", orderSchema, echoArguments)
+	shop.add("list", "Lists orders", generatedSchema, echoArguments)
 	shop.add("count", "Counts its calls", `{"type":"object","properties":{"text":{"type":"string"}}}`, func(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		counted.Add(1)
 		return echoArguments(ctx, request)
@@ -126,6 +138,7 @@ func TestDashboardMakesFormsAndCallsOnce(t *testing.T) {
 	s.awaitTool("shop/wait")
 	tab := s.openDashboard()
 	tab.check("tools.js#nestedFields")
+	tab.check("tools.js#generatedFields")
 
 	tab.check("tools.js#lineBreaksAndDoubleClick")
 	if counted.Load() != 1 {

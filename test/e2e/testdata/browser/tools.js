@@ -182,6 +182,17 @@ export async function nestedFields(page) {
 }
 
 /** @type {(page: Page) => Promise<void>} */
+export async function generatedFields(page) {
+  const panel = await choose(page, "shop/list");
+  await panel.getByText("integer · at least 1").waitFor();
+  await panel.locator(".about", { hasText: "Where the last page ended" }).waitFor();
+  assert.deepEqual(await field(panel, "payload").locator("option").allTextContents(), ["string", "number", "boolean", "object", "array"]);
+  await field(panel, "limit").fill("5");
+  await button(panel, "Call").press("Enter");
+  assert.equal(await resultText(panel), 'got {"limit":5}');
+}
+
+/** @type {(page: Page) => Promise<void>} */
 export async function lineBreaksAndDoubleClick(page) {
   const panel = await choose(page, "shop/count");
   await page.keyboard.insertText("one\ntwo");

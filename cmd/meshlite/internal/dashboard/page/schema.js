@@ -54,19 +54,30 @@ export function alternatives(schema, root) {
   /** @type {(schema: unknown, depth: number) => Schema[]} */
   const expand = (schema, depth) => {
     const { anyOf, oneOf, ...rest } = flatten(asObject(schema));
-    const branches = asList(oneOf ?? anyOf);
+    const branches = asList(oneOf ?? anyOf).filter((branch) => !allowsNothing(branch));
     // Branches that only say which properties are required are not worth a choice.
     const isRule = branches.every((branch) => Object.keys(asObject(branch)).join() === "required");
-    if (isRule || depth > 3 || merges > maxMerges) return typesOf(rest).map((type) => ({ ...rest, type }));
+    if (isRule || depth > 3 || merges > maxMerges) return splitByType(rest);
     const { title, description, ...shared } = rest;
     return branches.flatMap((branch) => expand(merge(shared, flatten(asObject(branch))), depth + 1));
   };
   return gatherEnums(expand(schema, 0));
 }
 
-/** Gives a schema's title, description and default, which may be behind a $ref. @type {(schema: unknown, root: Schema) => Schema} */
+/** zod 3 writes an optional value as a choice between this and the value. @type {(schema: unknown) => boolean} */
+const allowsNothing = (schema) => schema === false || stringify(asObject(schema).not ?? null) === "{}";
+
+/** A title that several types share would not tell them apart. @type {(schema: Schema) => Schema[]} */
+function splitByType(schema) {
+  const types = typesOf(schema);
+  const isShared = types.filter((type) => type !== "null").length > 1;
+  return types.map((type) => ({ ...schema, type, title: isShared ? "" : schema.title }));
+}
+
+/** Gives a schema's title, description and default, which may be behind a $ref or beside null. @type {(schema: unknown, root: Schema) => Schema} */
 export function annotations(schema, root) {
-  const own = asObject(schema);
+  const branches = asList(asObject(schema).anyOf).map(asObject).filter((branch) => branch.type !== "null" && !allowsNothing(branch));
+  const own = { ...(branches.length === 1 && branches[0]), ...asObject(schema) };
   const reference = own.$ref ?? asObject(asList(own.allOf)[0]).$ref;
   const { title, ...referred } = typeof reference === "string" ? asObject(lookUp(reference, root)) : {};
   return { ...referred, ...own };
