@@ -70,6 +70,14 @@ func TestNoContentIsLeftOutWithoutASign(t *testing.T) {
 	}
 }
 
+func TestAResourceThatCameAsTextIsShownAsText(t *testing.T) {
+	t.Parallel()
+	view := newResourceView([]byte(`{"uri":"file:///main.ts","mimeType":"video/mp2t","text":"let a = 1"}`))
+	if view.Kind != "file" || view.Text != "let a = 1" {
+		t.Errorf("it is shown as %+v", view)
+	}
+}
+
 func TestPagesReachEachEventOnce(t *testing.T) {
 	t.Parallel()
 	const tokens = 2*journalPageSize + 7

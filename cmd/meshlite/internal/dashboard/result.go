@@ -140,13 +140,17 @@ func newBlockView(block []byte) blockView {
 // newResourceView shows a resource as what its type says it is. HTML is text like any other.
 func newResourceView(resource []byte) blockView {
 	view := blockView{Kind: "file", URI: rawjson.GetString(resource, "uri"), MIMEType: mediaType(resource)}
-	if text, ok := rawjson.String(rawjson.Get(resource, "text")); ok {
+	text, isText := rawjson.String(rawjson.Get(resource, "text"))
+	if isText {
 		view.Data = []byte(text)
 		view.Size = len(text)
 	} else {
 		view.decode(rawjson.GetString(resource, "blob"))
 	}
 	switch family, _, _ := strings.Cut(view.MIMEType, "/"); {
+	case isText && view.MIMEType != "image/svg+xml":
+		// Servers guess types from names, and so call TypeScript a video.
+		view.Text = forDisplay(view.Data)
 	case family == "image" || family == "audio" || family == "video":
 		view.Kind = family
 	case utf8.Valid(view.Data) && !bytes.ContainsRune(view.Data, 0):
