@@ -74,6 +74,7 @@ func TestDashboardPutsABrokenSourceFirstAndSaysWhenItIsStale(t *testing.T) {
 	writeStderr("first line\n")
 	tab.check("overview.js#openStderr", "first line")
 	writeStderr("second line\n")
+	testkit.Eventually(t, "the second line", func() bool { return strings.Contains(s.run("status", "s00"), "second line") })
 	tab.check("overview.js#stderrIsOpen", "second line")
 
 	testkit.Must(t, os.Remove(filepath.Join(s.dir, "gate")))

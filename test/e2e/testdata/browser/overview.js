@@ -1,7 +1,7 @@
 // Checks of the overview: the mesh, sources, figures, and whether the page is live.
 
 import assert from "node:assert/strict";
-import { assertInView, phone, picture } from "./helpers.js";
+import { assertInView, phone, picture, refreshed } from "./helpers.js";
 
 /** @typedef {import("./helpers.js").Page} Page */
 /** @typedef {import("./helpers.js").Locator} Locator */
@@ -68,10 +68,14 @@ export async function recovered(page, table, key, state) {
 export async function openStderr(page, text) {
   await row(page, "#sources", "s00").locator("pre", { hasText: text }).waitFor({ state: "attached" });
   await row(page, "#sources", "s00").locator("summary").press("Enter");
+  await row(page, "#sources", "s00").locator("pre").evaluate((log) => getSelection()?.setBaseAndExtent(log.childNodes[0], 0, log.childNodes[0], 6));
 }
 
 /** @type {(page: Page, text: string) => Promise<void>} */
 export async function stderrIsOpen(page, text) {
+  await refreshed(page);
+  assert.equal(await page.evaluate(() => String(getSelection()).length), 6, "the selection was lost");
+  await page.evaluate(() => getSelection()?.empty());
   await row(page, "#sources", "s00").locator("pre", { hasText: text }).waitFor();
   assert.equal(await row(page, "#sources", "s00").locator("summary:focus").count(), 1);
   await picture(page, "stderr");

@@ -103,9 +103,12 @@ function isSameThing(old, next) {
   return old.tagName !== "BUTTON" || old.textContent === next.textContent;
 }
 
-/** @type {(old: Text, text: string) => void} */
+/** A log stands still while a part of it is selected, so that it can be copied. @type {(old: Text, text: string) => void} */
 function updateText(old, text) {
-  if (old.data !== text) old.data = text;
+  if (old.data === text) return;
+  const selection = getSelection();
+  const isBeingCopied = old.parentElement?.tagName === "PRE" && selection?.type === "Range" && selection.containsNode(old, true);
+  if (!isBeingCopied) old.data = text;
 }
 
 /** @type {(old: Element, next: Element) => void} */
