@@ -30,7 +30,7 @@ func TestDashboardFollowsPeersThatGoAndComeBack(t *testing.T) {
 	hub := fixtureSite(t, `"name": "hub", "mesh": {"listen": `+quote(address)+`, "relay": true, "export": ["**"]}`)
 	hubNode := hub.serve()
 	invite := hub.run("invite", "--uses", "3")
-	laptop := exportingSite(t, "laptop", invite)
+	laptop := exportingSite(t, "laptop-ip-10-0-12-34-eu-west-1", invite)
 	office := exportingSite(t, "office", invite)
 	laptop.serve()
 	office.serve()

@@ -188,7 +188,8 @@ func TestDashboardShowsTheJournalAndTokens(t *testing.T) {
 		result.IsError = true
 		return result, nil
 	})
-	shop.add("audit", "", noArguments, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	const audit = "audit_the_books_of_every_branch_and_list_the_comments_on_their_reports"
+	shop.add(audit, "", noArguments, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		return nil, &jsonrpc.Error{Code: 4711, Message: "the books are closed"}
 	})
 	model := `{"api": "openai", "url": ` + quote(provider.URL) + `, "model": "m"}`
@@ -200,7 +201,7 @@ func TestDashboardShowsTheJournalAndTokens(t *testing.T) {
 	}
 	firstSecond := time.Now().Truncate(time.Second)
 	call("shop__refund", struct{}{})
-	call("shop__audit", struct{}{})
+	s.try("call", "--as", "local", "shop/"+audit)
 	afterTheFailures := time.Now()
 	for range 110 {
 		call("shop__order", struct{}{})

@@ -1,7 +1,7 @@
 // Checks of the journal's views: calls, events and tokens.
 
 import assert from "node:assert/strict";
-import { open, pictures } from "./helpers.js";
+import { assertInView, open, pictures } from "./helpers.js";
 
 /** @typedef {import("./helpers.js").Page} Page */
 
@@ -27,7 +27,7 @@ export async function pages(page) {
   await startsAt(16);
   await page.reload();
   const oldest = await rows(page, "#call-table", 16);
-  assert.match(oldest[14], /shop\/audit rpc error .* the books are closed \(error 4711\)/);
+  assert.match(oldest[14], /shop\/audit_\w+_reports rpc error .* the books are closed \(error 4711\)/);
   assert.match(oldest[15], /shop\/refund tool error .* the <b>till<\/b> is empty/);
   assert.equal(await page.locator("#call-pager a[href]", { hasText: "Older" }).count(), 0);
   await follow(page, "Newer");
@@ -40,6 +40,10 @@ export async function filters(page, firstSecond, afterTheFailures, nextSecond) {
   await form.getByLabel("Status").selectOption("failed");
   await rows(page, "#call-table", 2);
   await pictures(page, "calls-failed");
+  for (const width of [820, 1280]) {
+    await page.setViewportSize({ width, height: 820 });
+    await assertInView(page.getByText("the books are closed"));
+  }
   await form.getByLabel("Address").fill("refund");
   await rows(page, "#call-table", 1);
   await page.reload();

@@ -46,6 +46,14 @@ export async function gonePeer(page, tools) {
   assert.match(await page.locator("#mesh g", { hasText: "lab" }).textContent() ?? "", /gone since \d/);
   assert.equal(await page.locator("#peers tbody tr").first().getAttribute("data-key"), "lab");
   await picture(page, "gone");
+
+  await page.setViewportSize(phone);
+  await refreshed(page);
+  const cutOff = await page.locator("#mesh text").evaluateAll((labels) => labels.filter((label) => {
+    const [own, canvas] = [label, label.closest("svg") ?? label].map((element) => element.getBoundingClientRect());
+    return own.left < canvas.left || own.right > canvas.right;
+  }).map((label) => label.textContent));
+  assert.deepEqual(cutOff, []);
 }
 
 /** @type {(page: Page, ownTools: number) => Promise<void>} */

@@ -181,7 +181,7 @@ export async function startAndCancelARun(page) {
 export async function schedules(page) {
   await open(page, "Schedules");
   await page.locator("#schedule-table tr:first-child", { hasText: /wrong.*failing.*fx\/fail.*ended at \d{4}-/ }).waitFor();
-  assert.match(await page.locator("#schedule-table [data-key=nightly]").innerText(), /0 3 \* \* \*[^]*03:00:00 in \d/);
+  assert.match(await page.locator("#schedule-table [data-key=nightly]").innerText(), /0 3 \* \* \*[^]*03:00:00\nin \d/);
   await picture(page, "schedules");
   await page.locator("#schedule-table [data-key=beat]").getByRole("link").press("Enter");
   await page.locator("#task h2", { hasText: /fx\/echo.*completed/ }).waitFor();

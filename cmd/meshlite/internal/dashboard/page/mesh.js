@@ -8,6 +8,10 @@ import { clock, counted } from "./format.js";
 // Past this many rows there is no room for names, and a node's tooltip has to do.
 const mostLabelled = 6;
 
+// These are about the widths of a letter in a name and in a caption, in pixels.
+const nameLetter = 7.5;
+const captionLetter = 6;
+
 /** @type {(self: Peer, peers: Peer[]) => void} */
 export function drawMesh(self, peers) {
   const canvas = find("#mesh");
@@ -25,6 +29,7 @@ export function drawMesh(self, peers) {
   const rows = place(root, 0, 0);
   const columns = Math.max(...branches.map((branch) => branch.depth)) + 1;
   const labelled = rows <= mostLabelled;
+  const room = width / columns;
   /** @type {(branch: Branch) => {x: number, y: number}} */
   const at = ({ depth, row }) => ({ x: (depth + 0.5) * width / columns, y: (row + 0.5) * height / rows - (labelled ? 12 : 0) });
 
@@ -34,12 +39,20 @@ export function drawMesh(self, peers) {
     const { x, y } = at(branch);
     const { name, state } = branch.peer;
     const radius = branch === root ? 16 : Math.max(2, Math.min(11, height / rows / 5));
+    const words = caption(branch.peer);
+    const shortWords = words.length * captionLetter <= room ? words : words.split(/ since |, /)[0];
     const labels = labelled || branch === root
-      ? [svg("text", { class: "name", x, y: y + radius + 15 }, name), svg("text", { x, y: y + radius + 28 }, caption(branch.peer))]
+      ? [svg("text", { class: "name", x, y: y + radius + 15 }, shortened(name, room / nameLetter)), svg("text", { x, y: y + radius + 28 }, shortWords)]
       : [];
-    return svg("g", { class: branch === root ? "first" : tone(state) }, svg("title", {}, `${name}: ${caption(branch.peer)}`), svg("circle", { cx: x, cy: y, r: radius }), ...labels);
+    return svg("g", { class: branch === root ? "first" : tone(state) }, svg("title", {}, `${name}: ${words}`), svg("circle", { cx: x, cy: y, r: radius }), ...labels);
   });
   update(canvas, ...lines, ...nodes);
+}
+
+/** Leaves out the middle, since the names of similar hosts can differ at either end. @type {(name: string, letters: number) => string} */
+function shortened(name, letters) {
+  const half = Math.max(1, Math.floor((letters - 1) / 2));
+  return name.length <= letters ? name : `${name.slice(0, half)}…${name.slice(-half)}`;
 }
 
 /** A private link runs through its relay, and a node that has gone stays behind its own. @type {(peer: Peer) => string} */
