@@ -4,9 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/meshlite/meshlite/internal/testkit"
 	"github.com/meshlite/meshlite/runtime"
@@ -39,6 +42,33 @@ func TestToolsAndTheJournalNeedASession(t *testing.T) {
 	for _, route := range []string{"GET tool", "GET held", "POST approve", "POST answers/1", "GET resource", "GET calls", "GET events", "GET tokens", "POST tasks"} {
 		if got := request(d, strings.Replace(route, " ", " /ui/api/", 1), "").Code; got != http.StatusUnauthorized {
 			t.Errorf("%s gave %d with no session", route, got)
+		}
+	}
+}
+
+func TestToolsAreListedWhileASourceIsStillStarting(t *testing.T) {
+	t.Parallel()
+	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body) // Only then does the server notice that its client has gone.
+		<-r.Context().Done()
+	}))
+	t.Cleanup(silent.Close)
+	d, session := signedInNode(t, runtime.Config{
+		Servers: map[string]runtime.Server{"slow": {URL: silent.URL}},
+		Limits:  tool.Limits{FirstListTimeout: time.Hour},
+	})
+	nothing := func(context.Context, struct{}) (string, error) { return "", nil }
+	testkit.Must(t, runtime.AddFunc(d.node, "local/nothing", "Stay idle", nothing))
+
+	if list := getJSON[toolList](t, d, session, "tools?query=idle"); len(list.Tools) != 1 {
+		t.Errorf("the search found %+v", list)
+	}
+	if found := getJSON[*toolView](t, d, session, "tool?address=local/nothing"); found == nil {
+		t.Error("the tool was not found by its address")
+	}
+	for _, source := range d.node.Status().Sources {
+		if source.Name == "slow" && source.Error != "" {
+			t.Errorf("the list waited until the source had failed: %s", source.Error)
 		}
 	}
 }

@@ -2,12 +2,14 @@ package dashboard
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/terminal"
 	"github.com/meshlite/meshlite/internal/toolmarks"
@@ -19,6 +21,10 @@ const (
 	maxTools     = 200
 	maxHeldTools = 50
 )
+
+// listTimeout bounds the wait for sources that are starting, which holds up the page's refresh.
+// The page reads the list again once they have tools.
+const listTimeout = 300 * time.Millisecond
 
 type toolList struct {
 	Total int        `json:"total"` // of all the node's tools
@@ -46,15 +52,17 @@ func newToolView(t runtime.Tool) toolView {
 
 // tools returns those whose address holds the query, and then those that its words find.
 func (d *Dashboard) tools(r *http.Request) (toolList, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), listTimeout)
+	defer cancel()
 	query := strings.TrimSpace(r.FormValue("query"))
-	all := d.node.Tools(r.Context())
+	all := d.node.Tools(ctx)
 	inAddress := func(t runtime.Tool) bool {
 		return strings.Contains(strings.ToLower(t.Address), strings.ToLower(query))
 	}
 	list := toolList{Total: len(all), Tools: []toolView{}}
 	found := slices.DeleteFunc(all, func(t runtime.Tool) bool { return !inAddress(t) })
 	if query != "" {
-		found = append(found, slices.DeleteFunc(d.node.Search(r.Context(), query, maxTools), inAddress)...)
+		found = append(found, slices.DeleteFunc(d.node.Search(ctx, query, maxTools), inAddress)...)
 	}
 	for _, t := range found[:min(len(found), maxTools)] {
 		list.Tools = append(list.Tools, newToolView(t))
@@ -64,8 +72,10 @@ func (d *Dashboard) tools(r *http.Request) (toolList, error) {
 
 // tool returns the tool at an address as it is now, or nil if there is none.
 func (d *Dashboard) tool(r *http.Request) (*toolView, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), listTimeout)
+	defer cancel()
 	address := r.FormValue("address")
-	for _, t := range d.node.Tools(r.Context()) {
+	for _, t := range d.node.Tools(ctx) {
 		if t.Address == address {
 			return new(newToolView(t)), nil
 		}
