@@ -25,6 +25,38 @@ func TestATaskCanAskForInput(t *testing.T) {
 	}
 }
 
+func TestATaskShowsItsLatestProgress(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		node := nodetest.New(t, runtime.Config{})
+		calls := make(chan *tool.Call)
+		nodetest.AddHandler(t, node, "s/slow", func(ctx context.Context, call *tool.Call) (tool.Result, error) {
+			calls <- call
+			<-ctx.Done()
+			return tool.Result{}, ctx.Err()
+		})
+		started, err := node.StartTask(t.Context(), "s/slow", nil)
+		testkit.Must(t, err)
+		call := <-calls
+		for _, step := range []struct {
+			done, total   float64
+			message, want string
+		}{
+			{0, 5, "", "0 of 5"},
+			{2.5, 5, "halfway", "halfway"},
+			{0, 0, "", "halfway"},
+			{3_000_000, 0, "", "3000000 so far"},
+		} {
+			call.Progress(step.done, step.total, step.message)
+			time.Sleep(time.Minute)
+			task, err := node.Task(t.Context(), started.ID)
+			if err != nil || task.Message != step.want {
+				t.Errorf("got %q and %v, want %q", task.Message, err, step.want)
+			}
+		}
+	})
+}
+
 func TestHowATaskEnds(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

@@ -237,10 +237,13 @@ func (x *execution) Continue(arguments []byte) { x.continueWith = arguments }
 
 // Notify implements [tool.Back].
 func (x *execution) Notify(method tool.Method, params json.RawMessage) {
-	if message := rawjson.GetString(params, "message"); method == tool.Progress && message != "" {
+	x.engine.cfg.Tasks.Notify(x.id, method, params)
+	if method != tool.Progress {
+		return
+	}
+	if message := tasks.ProgressText(params); message != "" {
 		x.progress.Store(&message)
 	}
-	x.engine.cfg.Tasks.Notify(x.id, method, params)
 }
 
 // Ask implements [tool.Back].

@@ -270,12 +270,13 @@ func (w *worker) deleteTask() {
 	}
 }
 
-// Notify implements [tool.Back]. It keeps the latest progress message, which shows as the task's
-// status message.
+// Notify implements [tool.Back]. It keeps the latest progress, which shows as the task's status message.
 func (w *worker) Notify(method tool.Method, params json.RawMessage) {
 	w.manager.Notify(w.taskID, method, params)
-	message := rawjson.GetString(params, "message")
-	if method == tool.Progress && message != "" {
+	if method != tool.Progress {
+		return
+	}
+	if message := ProgressText(params); message != "" {
 		w.progress.Store(&message)
 	}
 }
