@@ -98,6 +98,14 @@ func TestARunOnAPeerIsATaskHereToo(t *testing.T) {
 	h.wantLines(id, "1", "yes")
 	wantEqual(t, "the steps", fmt.Sprint(h.stepNames(id)), "[signal go question Well?]")
 	nodetest.WantFailure(t, h.SignalTask(t.Context(), id, "go", nil), tool.Conflict, tool.NotRun, "has finished")
+
+	calls, err := h.Calls(t.Context(), runtime.CallFilter{})
+	testkit.Must(t, err)
+	for _, call := range calls {
+		if call.Method == tool.GetTask && call.Status == "ok" {
+			t.Fatalf("a look at the task was recorded as the call %s", call.Address)
+		}
+	}
 }
 
 func TestARunOnAPeerOutlastsTheTimeOfOtherTasks(t *testing.T) {

@@ -115,7 +115,9 @@ func (d *Dispatcher) finishRecord(active *activeCall, record *Record, span trace
 	}
 	// A task that this node runs is counted when its work ends, and not also for its handle.
 	isOwnTaskHandle := active.startedRun || result.Type == tool.Task && active.attempts == 0
-	if d.cfg.Observe != nil && !isOwnTaskHandle {
+	// Asking a source how its task is doing is upkeep, and whoever watches the task has that done every moment.
+	isPoll := active.forTask && record.Method == tool.GetTask && record.Status == OK
+	if d.cfg.Observe != nil && !isOwnTaskHandle && !isPoll {
 		d.cfg.Observe(*record)
 	}
 }
