@@ -131,7 +131,7 @@ var stepListing = listing[runtime.Step]{
 		}
 		return []string{strconv.Itoa(s.Number), s.Kind, s.Name, human.Time(s.Started), status, took, s.Task, s.Error}
 	},
-	empty: "The run has taken no steps.",
+	empty: "The run has no steps to show. A sleep is listed once it has ended.",
 }
 
 type tasksStepsCommand struct {

@@ -15,7 +15,7 @@ export function timeline({ task, steps = [], omittedSteps, stepsError }, running
   const items = steps.map((step) => item(step, running, end, steps[0].started));
   const note = omittedSteps
     ? `This leaves out ${counted(omittedSteps, "earlier step")}, which meshlite tasks steps lists.`
-    : steps.length ? "" : "The run has taken no steps.";
+    : steps.length ? "" : "The run has no steps to show. A sleep is listed once it has ended.";
   return [html("p", { class: "muted" }, note), html("ol", { class: "timeline" }, ...items)];
 }
 
