@@ -1,12 +1,12 @@
 package runtime
 
 import (
+	"errors"
 	"time"
 
 	"github.com/meshlite/meshlite/internal/backoff"
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/tokens"
-	"github.com/meshlite/meshlite/tool"
 )
 
 // A Rule says what some identities may use. In an address pattern "*" matches within one
@@ -57,7 +57,7 @@ func (n *Node) startTokenLedger() *tokens.Ledger {
 func (n *Node) tendRateLeases() {
 	n.rules.TendLeases(n.ctx, func(err error) {
 		// An erased or suspended tenant's store takes no writes, and nothing is amiss.
-		if tool.CodeOf(err) != tool.NotFound {
+		if !errors.Is(err, errTenantFenced) {
 			n.log.Warn("unused calls could not be returned to their rate limits, and count as made", "error", err)
 		}
 	})

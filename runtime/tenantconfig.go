@@ -184,7 +184,7 @@ func (l *loadedTenant) syncOnce(ctx context.Context) error {
 	}
 	if record.Version != l.record.version {
 		l.abort()
-		return l.fencedError(record)
+		return l.record.fencedError(record)
 	}
 
 	var errs []error
@@ -207,16 +207,6 @@ func (l *loadedTenant) syncOnce(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// fencedError says why the tenant has been stopped, from the entry that has replaced its record.
-func (l *loadedTenant) fencedError(entry store.Entry) error {
-	record := tenantRecord{version: entry.Version}
-	_ = decodeStored(entry, &record) // One that is absent or damaged has no id.
-	if record.exists() && record.ID == l.record.ID {
-		return suspendedTenantError(l.name)
-	}
-	return unknownTenantError(l.name)
 }
 
 // applyLocked puts one key in force. A plugin or a schedule that is damaged fails alone. Damaged

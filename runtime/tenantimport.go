@@ -265,8 +265,10 @@ func messageOf(err error) string {
 
 func (i *tenantImport) flush(ctx context.Context) error {
 	fenced := substore.New(i.host.shared, substore.Config{
-		Fence:  i.record.unchanged(),
-		Fenced: tool.Errorf(tool.Conflict, tool.NotRun, "the tenant %q was erased during its import", i.record.name),
+		Fence: i.record.unchanged(),
+		Fenced: func(store.Entry) error {
+			return tool.Errorf(tool.Conflict, tool.NotRun, "the tenant %q was erased during its import", i.record.name)
+		},
 	})
 	_, err := fenced.Apply(ctx, i.batch)
 	i.batch = store.Batch{}

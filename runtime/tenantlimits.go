@@ -3,6 +3,7 @@ package runtime
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/meshlite/meshlite/plugins"
@@ -85,7 +86,7 @@ func (l *loadedTenant) startMeter() error {
 	l.group = l.host.plugins.host.NewGroup(l.name, l.meter.Compute)
 	n.background.Go(func() {
 		l.meter.Run(n.ctx, func(err error) {
-			if tool.CodeOf(err) != tool.NotFound { // Otherwise the tenant has been erased or suspended.
+			if !errors.Is(err, errTenantFenced) {
 				n.log.Warn("the tenant's use could not be stored", "error", err)
 			}
 		})

@@ -16,6 +16,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -104,7 +105,7 @@ func (n *Node) readExistingTenant(ctx context.Context, name string) (tenantRecor
 	return record, err
 }
 
-func unknownTenantError(name string) error {
+func unknownTenantError(name string) *tool.Error {
 	return tool.Errorf(tool.NotFound, tool.NotRun, "there is no tenant named %q", name)
 }
 
@@ -114,10 +115,25 @@ func (n *Node) tenantKeys(record tenantRecord) substore.Config {
 	return substore.Config{
 		Prefix: record.dataPrefix(),
 		Fence:  record.unchanged(),
-		Fenced: tool.Errorf(tool.NotFound, tool.NotRun, "the tenant %q has been erased or suspended", record.name),
+		Fenced: record.fencedError,
 		Mark:   tenantBusyKey(n.incarnation, record.name),
 		Marks:  mayLeaveWork,
 	}
+}
+
+// errTenantFenced is the cause of each refusal of a tenant whose record has been replaced.
+var errTenantFenced = errors.New("the tenant has been erased or suspended")
+
+// fencedError says why the tenant has been stopped, from the entry that has replaced its record.
+func (r *tenantRecord) fencedError(entry store.Entry) error {
+	latest := tenantRecord{version: entry.Version}
+	_ = decodeStored(entry, &latest) // One that is absent or damaged has no id.
+	failure := unknownTenantError(r.name)
+	if latest.exists() && latest.ID == r.ID {
+		failure = suspendedTenantError(r.name)
+	}
+	failure.Cause = errTenantFenced
+	return failure
 }
 
 // mayLeaveWork is false for the keys of plugins' state, which are the ones most often written.

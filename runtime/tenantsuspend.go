@@ -72,6 +72,6 @@ func (n *Node) rewriteTenant(ctx context.Context, record *tenantRecord) error {
 	return err
 }
 
-func suspendedTenantError(name string) error {
+func suspendedTenantError(name string) *tool.Error {
 	return tool.Errorf(tool.Unavailable, tool.NotRun, "the tenant %q is suspended", name)
 }

@@ -16,9 +16,10 @@ import (
 type Config struct {
 	Prefix string
 
-	// Fence is a condition on a key of the parent. Once it fails, every batch fails with Fenced.
+	// Fence is a condition on a key of the parent. Once it fails, every batch fails with the error
+	// that Fenced makes of the key's new entry.
 	Fence  store.Condition
-	Fenced error
+	Fenced func(store.Entry) error
 
 	// Mark is a key of the parent. It is written with each batch that puts a key for which Marks is true.
 	Mark  string
@@ -88,7 +89,7 @@ func (p *part) Apply(ctx context.Context, batch store.Batch) (uint64, error) {
 	// A writer tries again after a conflict, which must not go on for ever.
 	fence, readErr := p.parent.Get(ctx, p.cfg.Fence.Key)
 	if readErr == nil && fence.Version != p.cfg.Fence.Version {
-		return 0, p.cfg.Fenced
+		return 0, p.cfg.Fenced(fence)
 	}
 	return 0, err
 }
