@@ -116,7 +116,21 @@ func (a *app) backUp(ctx context.Context, w io.Writer) error {
 	if client == nil {
 		return err
 	}
-	return client.Backup(ctx, w)
+	report, err := client.Backup(ctx, w)
+	if err != nil {
+		return err
+	}
+	// A node takes a key only when it starts, so the file may promise more than the backup has.
+	switch configured := admin.KeyDigest(cfg.Store.EncryptionKey); {
+	case cfgErr != nil && report.KeyDigest == "":
+		a.err.Warnf("the running node's store and its backups are not encrypted, and the configuration cannot be read: %v", cfgErr)
+	case cfgErr != nil || configured == "" || configured == report.KeyDigest:
+	case report.KeyDigest == "":
+		a.err.Warnf("the running node's store and its backups are not encrypted: restart the node to apply store.encryptionKey")
+	default:
+		a.err.Warnf("the running node's store and its backups are encrypted with an earlier key: restart the node to apply store.encryptionKey")
+	}
+	return nil
 }
 
 func backUpStopped(ctx context.Context, cfg runtime.Config, w io.Writer) error {

@@ -95,3 +95,25 @@ func TestADataFolderThatIsMovedBackHealsTheNode(t *testing.T) {
 		return status == http.StatusOK
 	})
 }
+
+func TestABackupSaysWhenItLacksTheConfiguredKey(t *testing.T) {
+	t.Parallel()
+	const first = `{"store": {"encryptionKey": "the first key of the store"}}`
+	s := newSite(t, `{}`)
+	wantWarning := func(config, words string) {
+		t.Helper()
+		s.write("meshlite.json", config)
+		for _, target := range []string{"node.bak", "-"} {
+			testkit.WantContains(t, s.try("store", "backup", target).stderr, words)
+		}
+	}
+	node := s.serve()
+	wantWarning(first, "not encrypted: restart the node")
+	wantWarning(`{"store": {"encryptionKey": "${NOT_SET_HERE}"}}`, "not encrypted")
+	node.kill()
+
+	s.write("meshlite.json", first)
+	s.serve()
+	testkit.WantOmits(t, s.try("store", "backup", "node.bak").stderr, "encrypted")
+	wantWarning(`{"store": {"encryptionKey": "the second key of the store", "previousEncryptionKey": "the first key of the store"}}`, "an earlier key")
+}

@@ -3,7 +3,9 @@ package admin
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"io"
 	"iter"
 	"slices"
@@ -61,17 +63,31 @@ var SignIn = define("ui", func(_ context.Context, e *exchange, _ None) (string, 
 })
 
 // The backup is streamed, since a sandboxed service may be unable to write where its owner can.
-var backup = define("backup", func(ctx context.Context, e *exchange, _ None) (None, error) {
-	return None{}, e.node.Backup(ctx, noticeWriter{ctx: ctx, exchange: e})
+var backup = define("backup", func(ctx context.Context, e *exchange, _ None) (BackupReport, error) {
+	report := BackupReport{KeyDigest: KeyDigest(e.server.EncryptionKey)}
+	return report, e.node.Backup(ctx, noticeWriter{ctx: ctx, exchange: e})
 })
 
+// A BackupReport describes a backup that a node has written.
+type BackupReport struct {
+	// KeyDigest is that of the key which encrypts it.
+	KeyDigest string `json:"keyDigest,omitempty"`
+}
+
+// KeyDigest tells one encryption key from another. It is empty for no key.
+func KeyDigest(key string) string {
+	if key == "" {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(key)))
+}
+
 // Backup writes a backup of the node's store to w.
-func (c *Client) Backup(ctx context.Context, w io.Writer) error {
-	_, err := backup.Stream(ctx, c, None{}, Each(func(piece []byte) error {
+func (c *Client) Backup(ctx context.Context, w io.Writer) (BackupReport, error) {
+	return backup.Stream(ctx, c, None{}, Each(func(piece []byte) error {
 		_, err := w.Write(piece)
 		return err
 	}))
-	return err
 }
 
 // Tools and calls.

@@ -45,6 +45,8 @@ func (info Info) IsMomentary() bool { return info.Role == Momentary }
 type Server struct {
 	// SignIn, if it is set before Listen, makes the URLs that sign in to the dashboard.
 	SignIn func() string
+	// EncryptionKey, which must be set before Listen, is the one that the node's store was opened with.
+	EncryptionKey string
 
 	node *runtime.Node
 	info Info

@@ -156,6 +156,7 @@ func (s *service) open() error {
 	}
 	s.admin = admin.NewServer(s.node.Node, info)
 	s.admin.SignIn = urls.signIn
+	s.admin.EncryptionKey = s.cfg.Store.EncryptionKey
 	if err := s.admin.Listen(s.cfg.DataDir); err != nil {
 		if s.options.Background {
 			return err
