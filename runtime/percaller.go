@@ -104,7 +104,12 @@ func (n *Node) newPerCallerServer(name string, server Server) *perCallerServer {
 	if server.URL != "" {
 		cfg.MaxRunning = maxIdentitySessions
 	}
-	return &perCallerServer{Source: credentials.NewSource(cfg), server: server}
+	source := credentials.NewSource(cfg)
+	serving, _ := n.dispatch.Serving(name)
+	if predecessor, ok := serving.Callers.(*perCallerServer); ok {
+		source.Succeed(predecessor.Source)
+	}
+	return &perCallerServer{Source: source, server: server}
 }
 
 // newCallersUpstream returns one owner's client of a server, whose description has that owner's secrets in it.

@@ -24,6 +24,9 @@ type HeldTool struct {
 	Definition json.RawMessage `json:"definition,omitempty"`
 	Digest     string          `json:"digest"`
 	// Changes lead from the approved definition to this one. A new tool has one, with all of it.
+	//
+	// With callers' own credentials, Definition lacks each part in which identities differ. Changes then
+	// has each new value that one was given there, although no caller will be shown it.
 	Changes []DefinitionChange `json:"changes,omitempty"`
 }
 
@@ -56,7 +59,7 @@ func (n *Node) HeldTools(ctx context.Context, source string) ([]HeldTool, error)
 			}
 			entry := HeldTool{Source: pinned.Name, Name: item.Name, New: !known, Definition: item.JSON, Digest: pins.Digest(item.JSON)}
 			entry.Renamed = pinned.Overrides[item.Name].Name
-			for _, change := range pins.Compare(approved, item.JSON) {
+			for _, change := range pins.CompareVariants(approved, item.JSON, pinned.Variants(item.Name)) {
 				entry.Changes = append(entry.Changes, DefinitionChange(change))
 			}
 			held = append(held, entry)

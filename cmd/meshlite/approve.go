@@ -18,6 +18,7 @@ import (
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/daemon"
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/human"
 	"github.com/meshlite/meshlite/cmd/meshlite/internal/terminal"
+	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/internal/suggest"
 	"github.com/meshlite/meshlite/runtime"
 )
@@ -125,9 +126,19 @@ func (c *approveCommand) show(held []runtime.HeldTool) error {
 			}
 			c.showValue(terminal.Red, "  -", change.Old)
 			c.showValue(terminal.Green, "  +", change.New)
+			if change.New != nil && !hasPart(tool.Definition, change.Path) {
+				c.out.Printf("  Only some identities are given this, so once it is approved none is shown this part.\n")
+			}
 		}
 	}
 	return c.out.Err()
+}
+
+func hasPart(value json.RawMessage, path []string) bool {
+	for _, key := range path {
+		value = rawjson.Get(value, key)
+	}
+	return value != nil
 }
 
 // showValue prints JSON with a mark on each line. Its strings stay quoted, so none can pass for a line of ours.

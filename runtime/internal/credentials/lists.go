@@ -17,6 +17,7 @@ import (
 
 	"github.com/meshlite/meshlite/internal/rawjson"
 	"github.com/meshlite/meshlite/internal/redact"
+	"github.com/meshlite/meshlite/runtime/internal/pins"
 	"github.com/meshlite/meshlite/runtime/internal/supervise"
 	"github.com/meshlite/meshlite/runtime/internal/wire"
 	"github.com/meshlite/meshlite/tool"
@@ -77,10 +78,13 @@ func newListState(own map[Owner]ownLists, common *index) *listState {
 // A listSet holds the lists of a source's identities.
 type listSet struct {
 	state atomic.Pointer[listState]
+	known atomic.Pointer[knownTools] // nil while nothing is known
 
 	// mu orders the changes, and guards the fields below.
 	mu      sync.Mutex
 	publish func(*tool.Catalogue) // nil while the source is not running
+	// published is the last union.
+	published *index
 	// remembered has the common tools, and outlasts the identities that they came from.
 	remembered *tool.Catalogue
 	memory     supervise.Memory // may be nil
@@ -95,6 +99,7 @@ func (l *listSet) init() {
 func (s *Source) Remember(last *tool.Catalogue, memory supervise.Memory) {
 	s.lists.remembered = cmp.Or(last, s.lists.remembered)
 	s.lists.memory = memory
+	s.lists.knowRemembered()
 }
 
 // Definition returns an item's definition as the caller has it, or nil if the caller lacks the item.
@@ -107,6 +112,18 @@ func (s *Source) OffersToTenant(tenant string, kind tool.Kind, name string) bool
 	state := s.lists.state.Load()
 	hasIt := func(x *index) bool { return x.definitions[itemKey{kind, name}] != nil }
 	return hasIt(state.common) || slices.ContainsFunc(state.byTenant[tenant], hasIt)
+}
+
+// Variants returns the distinct definitions that identities have of a tool, without their secrets.
+func (s *Source) Variants(name string) (variants [][]byte) {
+	for _, lists := range s.lists.state.Load().own {
+		definition := lists.definitions[itemKey{tool.Tools, name}]
+		if definition != nil {
+			variants = append(variants, []byte(redact.New(lists.from.server.Secrets()).Redact(string(definition))))
+		}
+	}
+	slices.SortFunc(variants, bytes.Compare)
+	return slices.CompactFunc(variants, bytes.Equal)
 }
 
 // Instructions returns what the server has told the caller.
@@ -125,7 +142,7 @@ func (l *listSet) open(publish func(*tool.Catalogue)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.publish = publish
-	l.installLocked(map[Owner]ownLists{})
+	l.installLocked(map[Owner]ownLists{}, nil)
 }
 
 func (l *listSet) close() {
@@ -145,8 +162,12 @@ func (l *listSet) set(conn *connection, catalogue *tool.Catalogue) {
 	// A server could get past a pin with a tool of that name.
 	catalogue = new(*catalogue)
 	catalogue.Tools = slices.DeleteFunc(slices.Clone(catalogue.Tools), func(item tool.Item) bool { return item.Name == LoginTool })
-	own := maps.Clone(l.state.Load().own)
 	personal := conn.owner.Tenant != "" || catalogue.Private || repeatsSecret(catalogue, conn.server.Secrets(), conn.source.Secrets())
+	// Lists are compared by their bytes, and each identity's child may write its keys in another order.
+	for i, item := range catalogue.Tools {
+		catalogue.Tools[i].JSON = pins.Respell(item.JSON, l.published.definitions[itemKey{tool.Tools, item.Name}])
+	}
+	own := maps.Clone(l.state.Load().own)
 	lists := ownLists{from: conn, personal: personal}
 	// Most identities are given the same lists, and then share one copy.
 	for _, other := range own {
@@ -160,7 +181,7 @@ func (l *listSet) set(conn *connection, catalogue *tool.Catalogue) {
 	}
 	if own[conn.owner] != lists {
 		own[conn.owner] = lists
-		l.installLocked(own)
+		l.installLocked(own, &lists)
 	}
 }
 
@@ -183,11 +204,12 @@ func (l *listSet) remove(conn *connection) {
 	own := maps.Clone(state.own)
 	delete(own, conn.owner)
 	l.state.Store(newListState(own, state.common))
-	l.installLocked(own)
+	l.installLocked(own, nil)
 }
 
-// installLocked makes these the lists of the identities, and publishes their union.
-func (l *listSet) installLocked(own map[Owner]ownLists) {
+// installLocked makes these the lists of the identities, and publishes their union. Unless it is nil,
+// fresh is the one of them that the server has just given.
+func (l *listSet) installLocked(own map[Owner]ownLists, fresh *ownLists) {
 	var all, public []*index
 	identities := 0 // whose lists are in public
 	for _, lists := range slices.SortedFunc(maps.Values(own), compareLists) {
@@ -210,6 +232,10 @@ func (l *listSet) installLocked(own map[Owner]ownLists) {
 	}
 	common := newIndex(&shown)
 	merged := union(slices.Insert(all, 0, common))
+	if fresh != nil {
+		l.learnLocked(fresh.from.owner, fresh.index, merged)
+	}
+	l.published = newIndex(merged)
 	// No caller may have an item while the published definition is still that of another caller.
 	// The second publication wakes the listeners, whose lists have changed only then.
 	l.publish(merged)

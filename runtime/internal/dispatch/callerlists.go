@@ -29,6 +29,11 @@ type CallerLists interface {
 	OffersToTenant(tenant string, kind tool.Kind, name string) bool
 	// Instructions returns what the source has told this caller.
 	Instructions(caller *tool.Caller) string
+	// Variants returns the definitions that callers have of a tool, without their secrets.
+	Variants(name string) [][]byte
+	// KnownTools returns the published tools, and those whose callers have only gone away. It is nil
+	// while nothing is known of them.
+	KnownTools() *tool.Catalogue
 	// AwaitLists fetches the caller's lists if they are not known. Only the listings within limit of
 	// the first one wait for that.
 	AwaitLists(ctx context.Context, caller *tool.Caller, limit time.Duration)

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/meshlite/meshlite/runtime/internal/access"
 	"github.com/meshlite/meshlite/runtime/internal/pins"
@@ -26,13 +27,29 @@ type PinnedSource struct {
 	// Held has the tools as the source itself defines them.
 	Held      []tool.Item
 	Overrides map[string]tool.Override
+
+	callers CallerLists // may be nil
+}
+
+// Variants returns the definitions that callers have of a tool, if each has lists of its own.
+func (s PinnedSource) Variants(name string) [][]byte {
+	if s.callers == nil {
+		return nil
+	}
+	return s.callers.Variants(name)
 }
 
 // Pinned returns the pinned local sources that are enabled, in the order of their adding.
 func (d *Dispatcher) Pinned() (pinned []PinnedSource) {
 	for _, source := range d.snapshot().local {
 		if source.pin != nil {
-			pinned = append(pinned, PinnedSource{Name: source.Source, Pin: source.pin, Held: source.held, Overrides: source.Settings.Overrides})
+			pinned = append(pinned, PinnedSource{
+				Name:      source.Source,
+				Pin:       source.pin,
+				Held:      source.held,
+				Overrides: source.Settings.Overrides,
+				callers:   source.local.Callers,
+			})
 		}
 	}
 	return pinned
@@ -41,28 +58,52 @@ func (d *Dispatcher) Pinned() (pinned []PinnedSource) {
 // catalogueObserverLocked returns the function that sees each of a source's catalogues before any
 // caller does. The source must not have its name yet.
 func (d *Dispatcher) catalogueObserverLocked(state *sourceState, log *slog.Logger) func(old, published *tool.Catalogue) {
-	predecessor := state.local.Remembered
-	if old := d.local[state.local.Name]; old != nil && old.supervisor != nil {
-		predecessor = cmp.Or(old.supervisor.Status().Catalogue, predecessor)
+	// last is what the next catalogue is compared with.
+	last := state.local.Remembered
+	if state.local.Callers != nil {
+		last = state.local.Callers.KnownTools()
 	}
+	if old := d.local[state.local.Name]; old != nil && old.supervisor != nil {
+		last = cmp.Or(old.toCompare(old.supervisor.Status().Catalogue), last)
+	}
+	var lastHeld []tool.Item
+	var mu sync.Mutex // guards last and lastHeld
 	return func(old, published *tool.Catalogue) {
-		// The program's own functions come one by one, and it knows when it changes them.
-		if before := cmp.Or(old, predecessor); before != nil && state.local.Kind != "go" {
-			d.reportChanges(log, &state.local, before, published)
+		if old == published && state.local.Callers != nil {
+			return // Such a source publishes each catalogue twice.
 		}
+		mu.Lock()
+		defer mu.Unlock()
+		latest := state.toCompare(published)
+		// The program's own functions come one by one, and it knows when it changes them.
+		if last != nil && latest != nil && state.local.Kind != "go" {
+			d.reportChanges(log, &state.local, last, latest)
+		}
+		last = cmp.Or(latest, last)
 		if state.pin == nil {
 			return
 		}
 		tools, _ := state.splitBuiltin(published.Tools[:min(len(published.Tools), d.cfg.Limits.SourceTools)])
 		state.pin.See(tools)
 		_, held := state.pin.Approvals().Split(withoutExcluded(tools, &state.local.Settings, state.local.Name))
-		if len(held) > 0 {
+		// A source publishes again at each start and for each new caller, which alone is no news.
+		if change := pins.CompareLists(lastHeld, held); len(change.Added)+len(change.Changed) > 0 {
 			log.Warn("tools are held until they are approved", "tools", listNames(namesOf(held)))
 			if d.cfg.ToolsHeld != nil {
 				d.cfg.ToolsHeld(state.local.Name, listNames(namesOf(held)))
 			}
 		}
+		lastHeld = held
 	}
+}
+
+// toCompare returns the catalogue in which to look for changes. Where callers have their own lists,
+// the published tools also come and go with the callers, which is no change of the server's.
+func (s *sourceState) toCompare(published *tool.Catalogue) *tool.Catalogue {
+	if s.local.Callers != nil {
+		return s.local.Callers.KnownTools()
+	}
+	return published
 }
 
 // splitBuiltin sets [LocalSource.Builtin] apart from the tools that came from outside the node.

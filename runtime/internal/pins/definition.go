@@ -92,6 +92,29 @@ func Digest(definition []byte) string {
 	return fmt.Sprintf("%x", sha256.Sum256(normal))
 }
 
+// Respell returns a definition in which each member that means what the model's does is spelled as that is.
+func Respell(definition, model []byte) []byte {
+	if model == nil || bytes.Equal(definition, model) {
+		return definition
+	}
+	// All that is not valid has one digest.
+	if rawjson.Valid(definition, maxDepth) != nil {
+		return definition
+	}
+	if Digest(definition) == Digest(model) {
+		return model
+	}
+	var respelled rawjson.Object
+	_ = rawjson.Members(definition, maxDepth, func(key string, value []byte) {
+		other := rawjson.Get(model, key)
+		if other != nil && Digest(rawjson.Set(nil, key, value)) == Digest(rawjson.Set(nil, key, other)) {
+			value = other
+		}
+		respelled.Add(key, value)
+	})
+	return respelled.Bytes()
+}
+
 // A Change is one part in which two definitions differ. Old or New is nil if only the other has that part.
 type Change struct {
 	// Path has the keys that lead to the part. It is empty for the whole definition.
@@ -107,6 +130,34 @@ func Compare(older, newer []byte) []Change {
 		return []Change{{Old: older, New: newer}}
 	}
 	return appendChanges(nil, nil, older, newer)
+}
+
+// CompareVariants is [Compare] for a definition that has only what its variants agree on. A part
+// that it lacks for that reason is given with each new value that a variant has, in place of its removal.
+func CompareVariants(older, agreed []byte, variants [][]byte) []Change {
+	changes := Compare(older, agreed)
+	if older == nil {
+		return changes
+	}
+	for _, variant := range variants {
+		for _, change := range Compare(older, variant) {
+			isSamePart := func(other Change) bool { return slices.Equal(other.Path, change.Path) }
+			isRemoval := func(other Change) bool { return isSamePart(other) && other.New == nil }
+			isRepeat := func(other Change) bool { return isSamePart(other) && bytes.Equal(other.New, change.New) }
+			if change.New != nil && !hasPart(agreed, change.Path) && !slices.ContainsFunc(changes, isRepeat) {
+				changes = append(slices.DeleteFunc(changes, isRemoval), change)
+			}
+		}
+	}
+	slices.SortStableFunc(changes, func(a, b Change) int { return slices.Compare(a.Path, b.Path) })
+	return changes
+}
+
+func hasPart(value []byte, path []string) bool {
+	for _, key := range path {
+		value = rawjson.Get(value, key)
+	}
+	return value != nil
 }
 
 func appendChanges(changes []Change, path []string, older, newer []byte) []Change {
