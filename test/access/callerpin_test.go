@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,9 +26,11 @@ type pinnedTeam struct {
 	node  *runtime.Node
 	tools sync.Map // by key
 	keys  int
+	// stall keeps the next call from being answered. Any other gets its arguments as its result.
+	stall atomic.Bool
 }
 
-func newPinnedTeam(t *testing.T, cacheScope string) *pinnedTeam {
+func newPinnedTeam(t *testing.T, cacheScope string, adjust ...func(*runtime.Config)) *pinnedTeam {
 	tm := &pinnedTeam{t: t}
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -35,8 +38,11 @@ func newPinnedTeam(t *testing.T, cacheScope string) *pinnedTeam {
 		result, known := map[string]string{
 			"initialize": `{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}`,
 			"tools/list": fmt.Sprintf(`{"cacheScope":%q,"tools":[%s]}`, cacheScope, tools),
+			"tools/call": string(rawjson.Set(rawjson.Get(rawjson.Get(body, "params"), "arguments"), "isError", []byte("false"))),
 		}[rawjson.GetString(body, "method")]
 		switch {
+		case rawjson.GetString(body, "method") == "tools/call" && tm.stall.Swap(false):
+			<-r.Context().Done()
 		case known:
 			w.Header().Set("Content-Type", "application/json")
 			fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":%s}`, rawjson.Get(body, "id"), result)
@@ -50,8 +56,12 @@ func newPinnedTeam(t *testing.T, cacheScope string) *pinnedTeam {
 	server := runtime.Server{URL: web.URL, Credentials: "caller", Headers: map[string]string{"Key": "${caller:KEY}"}}
 	server.Pin = true
 	tm.cfg = runtime.Config{
+		DataDir: t.TempDir(),
 		Access:  []runtime.Rule{{Who: []string{"token:*"}, Allow: []string{"**"}}},
 		Servers: map[string]runtime.Server{"s": server},
+	}
+	for _, change := range adjust {
+		change(&tm.cfg)
 	}
 	tm.node = nodetest.New(t, tm.cfg)
 	return tm

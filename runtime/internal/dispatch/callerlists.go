@@ -91,6 +91,13 @@ func (d *Dispatcher) HasCallerLists(name string) bool {
 	return slices.ContainsFunc(d.snapshot().perCaller, func(source *sourceSnapshot) bool { return source.Source == name })
 }
 
+// foresee returns the target that a query will have. A caller's own tools may be unlisted until its
+// call has started its server, so waiting for them beforehand would be in vain.
+func (d *Dispatcher) foresee(q query) (target, bool) {
+	snap := d.snapshot()
+	return snap.lookupOrPresume(q, snap.perCaller)
+}
+
 // AllTools returns every tool within reach, whoever may use it. Nobody is to be shown this list.
 func (d *Dispatcher) AllTools() []*Listing {
 	return slices.DeleteFunc(slices.Clone(d.snapshot().names().lists[tool.Tools]), (*Listing).isGone)

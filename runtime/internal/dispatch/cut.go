@@ -46,7 +46,13 @@ func (d *Dispatcher) serveTaskMethod(active *activeCall, call *tool.Call) (tool.
 		return task, err
 	}
 	address := served.Route.Address
-	target, found := d.snapshot().lookup(query{itemKey: itemKey{tool.Tools, address}})
+	// The tool may by now be held, or its source starting.
+	snap := d.snapshot()
+	q := query{itemKey: itemKey{tool.Tools, address}}
+	target, found := snap.lookupOrPresume(q, snap.local)
+	if !found {
+		target, found = snap.lookupOrPresume(q, snap.remote)
+	}
 	if !found || target.first().maxResult() == 0 {
 		return task, nil
 	}

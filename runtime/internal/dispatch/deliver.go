@@ -160,7 +160,7 @@ func isRetriable(source *sourceSnapshot, call *tool.Call, failure *tool.Error) b
 // SafeToRepeat reports whether the tool at address may run twice, by the retry patterns of
 // every source that could serve it.
 func (d *Dispatcher) SafeToRepeat(address string) bool {
-	target, found := d.snapshot().lookup(query{itemKey: itemKey{tool.Tools, address}})
+	target, found := d.foresee(query{itemKey: itemKey{tool.Tools, address}})
 	if !found {
 		return false
 	}

@@ -193,6 +193,22 @@ func (s *snapshot) lookup(q query) (target, bool) {
 	return target{}, false
 }
 
+// lookupOrPresume is lookup for whoever needs only the settings of a tool's source. If the tool is not
+// listed, it is presumed to be that of the source among others which the query names. No call may be sent by it.
+func (s *snapshot) lookupOrPresume(q query, others []*sourceSnapshot) (target, bool) {
+	if found, ok := s.lookup(q); ok || q.kind != tool.Tools {
+		return found, ok
+	}
+	for _, source := range others {
+		node := s.addressNode(source)
+		name, named := source.namedBy(q, tool.Address(node, source.Source, ""), joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		if named {
+			return target{address: tool.Address(node, source.Source, name), name: name, single: [1]*sourceSnapshot{source}}, true
+		}
+	}
+	return target{}, false
+}
+
 // lookupExact is lookup for a query that names its source. It does not need the name table.
 func (s *snapshot) lookupExact(q query) (target, bool) {
 	source := s.sources[q.exact]

@@ -84,7 +84,7 @@ func (d *Dispatcher) allRoundsTimeout(call *tool.Call) time.Duration {
 	}
 	timeout := limits.CallTimeout
 	if q, err := newQuery(call); err == nil {
-		if target, found := d.snapshot().lookup(q); found {
+		if target, found := d.foresee(q); found {
 			timeout = max(timeout, target.first().timeout(call, limits))
 		}
 	}

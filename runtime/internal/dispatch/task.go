@@ -44,7 +44,7 @@ func (d *Dispatcher) CallForStep(ctx context.Context, call *tool.Call, beforeSen
 
 // Locate returns where a call of a tool would go now. Of a pool, it gives the first member.
 func (d *Dispatcher) Locate(name string) (to Destination, address string, found bool) {
-	target, found := d.snapshot().lookup(query{itemKey: itemKey{tool.Tools, name}})
+	target, found := d.foresee(query{itemKey: itemKey{tool.Tools, name}})
 	if !found || target.first().gone {
 		return Destination{}, "", false
 	}
