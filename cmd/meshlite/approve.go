@@ -71,6 +71,7 @@ func (c *approveCommand) run(ctx context.Context, args []string) error {
 		if err := c.show(held); err != nil {
 			return err
 		}
+		c.explainRemovals(source, held)
 		if len(held) == 0 {
 			c.err.Printf("No tool of %s is held.\n", source)
 		}
@@ -132,6 +133,17 @@ func (c *approveCommand) show(held []runtime.HeldTool) error {
 		}
 	}
 	return c.out.Err()
+}
+
+// explainRemovals says why a part may seem to be removed. Identities' own texts are not stored, so they
+// cannot be shown by a node that has started since.
+func (c *approveCommand) explainRemovals(source string, held []runtime.HeldTool) {
+	isRemoval := func(change runtime.DefinitionChange) bool { return change.New == nil }
+	hasRemoval := func(tool runtime.HeldTool) bool { return slices.ContainsFunc(tool.Changes, isRemoval) }
+	cfg, _ := c.config.Read() // A running node does without the file.
+	if cfg.Servers[source].Credentials == "caller" && slices.ContainsFunc(held, hasRemoval) {
+		c.err.Printf("A part is also removed if identities are given different values for it. Only those of the identities that have used %s since it started are shown.\n", source)
+	}
 }
 
 func hasPart(value json.RawMessage, path []string) bool {
