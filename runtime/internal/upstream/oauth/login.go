@@ -146,7 +146,10 @@ func (a *Account) FinishLogin(ctx context.Context, redirected, browser string, o
 		return ErrOtherBrowser
 	}
 	if params.Has("error") {
-		refusal := fmt.Errorf("%w: the authorization server said %.40q %.200q", ErrRefused, params.Get("error"), params.Get("error_description"))
+		refusal := fmt.Errorf("%w: the authorization server said %.40q", ErrRefused, params.Get("error"))
+		if description := params.Get("error_description"); description != "" {
+			refusal = fmt.Errorf("%w %.200q", refusal, description)
+		}
 		return a.withScopeAdvice(ctx, login, refusal, params.Get("error"))
 	}
 	options := append(login.resourceOption(), oauth2.VerifierOption(login.Verifier))
