@@ -127,7 +127,7 @@ func (c *approveCommand) show(held []runtime.HeldTool) error {
 			}
 			c.showValue(terminal.Red, "  -", change.Old)
 			c.showValue(terminal.Green, "  +", change.New)
-			if change.New != nil && !hasPart(tool.Definition, change.Path) {
+			if change.New != nil && !rawjson.Has(tool.Definition, change.Path) {
 				c.out.Printf("  Only some identities are given this, so once it is approved none is shown this part.\n")
 			}
 		}
@@ -144,13 +144,6 @@ func (c *approveCommand) explainRemovals(source string, held []runtime.HeldTool)
 	if cfg.Servers[source].Credentials == "caller" && slices.ContainsFunc(held, hasRemoval) {
 		c.err.Printf("A part is also removed if identities are given different values for it. Only those of the identities that have used %s since it started are shown.\n", source)
 	}
-}
-
-func hasPart(value json.RawMessage, path []string) bool {
-	for _, key := range path {
-		value = rawjson.Get(value, key)
-	}
-	return value != nil
 }
 
 // showValue prints JSON with a mark on each line. Its strings stay quoted, so none can pass for a line of ours.

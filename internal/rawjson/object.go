@@ -20,6 +20,14 @@ func Get(object []byte, key string) (value []byte) {
 	return value
 }
 
+// Has reports whether the keys of path lead through nested objects to a value.
+func Has(object []byte, path []string) bool {
+	for _, key := range path {
+		object = Get(object, key)
+	}
+	return object != nil
+}
+
 // GetString returns the text of a member, or "" if it is absent or not a string.
 func GetString(object []byte, key string) string {
 	text, _ := String(Get(object, key))

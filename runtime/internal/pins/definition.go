@@ -144,20 +144,13 @@ func CompareVariants(older, agreed []byte, variants [][]byte) []Change {
 			isSamePart := func(other Change) bool { return slices.Equal(other.Path, change.Path) }
 			isRemoval := func(other Change) bool { return isSamePart(other) && other.New == nil }
 			isRepeat := func(other Change) bool { return isSamePart(other) && bytes.Equal(other.New, change.New) }
-			if change.New != nil && !hasPart(agreed, change.Path) && !slices.ContainsFunc(changes, isRepeat) {
+			if change.New != nil && !rawjson.Has(agreed, change.Path) && !slices.ContainsFunc(changes, isRepeat) {
 				changes = append(slices.DeleteFunc(changes, isRemoval), change)
 			}
 		}
 	}
 	slices.SortStableFunc(changes, func(a, b Change) int { return slices.Compare(a.Path, b.Path) })
 	return changes
-}
-
-func hasPart(value []byte, path []string) bool {
-	for _, key := range path {
-		value = rawjson.Get(value, key)
-	}
-	return value != nil
 }
 
 func appendChanges(changes []Change, path []string, older, newer []byte) []Change {
