@@ -136,7 +136,7 @@ func (d *Dispatcher) prepareCallerLists(ctx context.Context, active *activeCall,
 	q := active.query
 	var unnamed []*sourceSnapshot
 	for _, source := range d.snapshot().perCaller {
-		name, named := source.namedBy(q, source.Source+"/", joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		name, named := source.namedLocallyBy(q)
 		address := itemAddress("", source.Source, q.kind, name)
 		switch {
 		case !named && source.couldServeUnnamed(q):

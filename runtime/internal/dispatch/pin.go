@@ -226,7 +226,7 @@ func (d *Dispatcher) heldToolError(snap *snapshot, call *tool.Call, q query) err
 		if len(source.held) == 0 {
 			continue
 		}
-		name, named := source.namedBy(q, source.Source+"/", joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		name, named := source.namedLocallyBy(q)
 		isMeant := func(item tool.Item) bool { return cmp.Or(source.Settings.Overrides[item.Name].Name, item.Name) == name }
 		if named && slices.ContainsFunc(source.held, isMeant) && d.rules.Check(&call.Caller, tool.Address("", source.Source, name), source.remote) != access.Deny {
 			failure := q.notFound()

@@ -144,7 +144,7 @@ func (d *Dispatcher) disabledSourceError(snap *snapshot, call *tool.Call, q quer
 		if !source.Settings.Disabled {
 			continue
 		}
-		name, named := source.namedBy(q, source.Source+"/", joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		name, named := source.namedLocallyBy(q)
 		if named && d.rules.Check(&call.Caller, itemAddress("", source.Source, q.kind, name), source.remote) != access.Deny {
 			failure := q.notFound()
 			failure.Message += fmt.Sprintf(": the source %q is disabled", source.Source)
@@ -201,7 +201,7 @@ func (s *snapshot) lookupOrPresume(q query, others []*sourceSnapshot) (target, b
 	}
 	for _, source := range others {
 		node := s.addressNode(source)
-		name, named := source.namedBy(q, tool.Address(node, source.Source, ""), joinName(cmp.Or(source.prefix(), source.Source))+nameSeparator)
+		name, named := source.namedBy(q, tool.Address(node, source.Source, ""), source.namePrefix(node))
 		if named {
 			return target{address: tool.Address(node, source.Source, name), name: name, single: [1]*sourceSnapshot{source}}, true
 		}

@@ -127,9 +127,7 @@ func (s *snapshot) namedUnpublished(q query) (*sourceSnapshot, string) {
 		if source.supervisor == nil || source.Start == "" && !source.supervisor.Status().Remembered {
 			continue
 		}
-		addressPrefix := source.Source + "/"
-		namePrefix := joinName(cmp.Or(source.prefix(), source.Source)) + nameSeparator
-		if name, named := source.namedBy(q, addressPrefix, namePrefix); named {
+		if name, named := source.namedLocallyBy(q); named {
 			return source, name
 		}
 	}
@@ -189,8 +187,7 @@ func (d *Dispatcher) namedStartingRemote(snap *snapshot, caller *tool.Caller, q 
 		node := snap.addressNode(source)
 		fullPrefix := source.Node + "/" + source.Source + "/"
 		addressPrefix := tool.Address(node, source.Source, "")
-		namePrefix := joinName(node, cmp.Or(source.prefix(), source.Source)) + nameSeparator
-		name, named := source.namedBy(q, fullPrefix, addressPrefix, namePrefix)
+		name, named := source.namedBy(q, fullPrefix, addressPrefix, source.namePrefix(node))
 		if !named || d.rules.Check(caller, tool.Address(node, source.Source, name), source.remote) == access.Deny {
 			continue
 		}
@@ -232,6 +229,16 @@ func (s *sourceSnapshot) namedBy(q query, prefixes ...string) (name string, name
 		}
 	}
 	return "", false
+}
+
+// namedLocallyBy is namedBy for a source of this node's, by its address or by the name that MCP clients see.
+func (s *sourceSnapshot) namedLocallyBy(q query) (name string, named bool) {
+	return s.namedBy(q, s.Source+"/", s.namePrefix(""))
+}
+
+// namePrefix returns the start of a name that points to the source. The node is empty if its address has none.
+func (s *sourceSnapshot) namePrefix(node string) string {
+	return joinName(node, cmp.Or(s.prefix(), s.Source)) + nameSeparator
 }
 
 // couldServeUnnamed reports whether a query that does not name the source may still be for it:
