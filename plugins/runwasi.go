@@ -25,6 +25,14 @@ const (
 	errnoNotSupported = 58
 )
 
+// These are the offsets of a subscription's fields. The source is its clock or its file descriptor.
+const (
+	subscriptionKind    = 8
+	subscriptionSource  = 16
+	subscriptionTimeout = 24
+	subscriptionFlags   = 40
+)
+
 // maxSubscriptions bounds the work that one call of poll_oneoff can ask of the host's own code.
 const maxSubscriptions = 1 << 16
 
@@ -54,12 +62,12 @@ func pollInRun(inv *invocation, _ func(), memory api.Memory, stack []uint64) {
 	var timer, input []byte // the subscriptions that may end the wait
 	sleep := durable.Forever
 	for subscription := range slices.Chunk(guestBytes(memory, in, count*subscriptionSize), subscriptionSize) {
-		kind, body := subscription[8], subscription[16:]
+		kind := subscription[subscriptionKind]
 		switch {
-		case kind == eventRead && binary.LittleEndian.Uint32(body) == 0:
+		case kind == eventRead && binary.LittleEndian.Uint32(subscription[subscriptionSource:]) == 0:
 			input = subscription
-		case kind == eventClock && binary.LittleEndian.Uint16(body[24:]) == 0: // A relative time.
-			timeout := time.Duration(min(binary.LittleEndian.Uint64(body[8:]), uint64(durable.Forever-1)))
+		case kind == eventClock && binary.LittleEndian.Uint16(subscription[subscriptionFlags:]) == 0: // A relative time.
+			timeout := time.Duration(min(binary.LittleEndian.Uint64(subscription[subscriptionTimeout:]), uint64(durable.Forever-1)))
 			if timeout < sleep {
 				timer = subscription
 				sleep = timeout
@@ -79,7 +87,7 @@ func pollInRun(inv *invocation, _ func(), memory api.Memory, stack []uint64) {
 	}
 	var event [eventSize]byte
 	copy(event[:8], ready) // The guest's own name for the subscription.
-	event[10] = ready[8]
+	event[10] = ready[subscriptionKind]
 	copy(guestBytes(memory, out, eventSize), event[:])
 	binary.LittleEndian.PutUint32(guestBytes(memory, countOut, 4), 1)
 	stack[0] = 0

@@ -16,13 +16,7 @@ import (
 // They are in the guest's memory, so it returns a function that puts them back, or nil if there
 // are none. It leaves what is malformed for poll_oneoff to refuse.
 func makeTimersRelative(ctx context.Context, module api.Module, stack []uint64) (restore func()) {
-	const (
-		kindOffset    = 8
-		clockOffset   = 16
-		timeoutOffset = 24
-		flagsOffset   = 40
-		flagAbsolute  = 1
-	)
+	const flagAbsolute = 1
 	address, count := uint32(stack[0]), uint32(stack[2])
 	if count > maxSubscriptions {
 		return nil
@@ -30,19 +24,19 @@ func makeTimersRelative(ctx context.Context, module api.Module, stack []uint64) 
 	subscriptions, _ := module.Memory().Read(address, count*subscriptionSize)
 	for start := 0; start < len(subscriptions); start += subscriptionSize {
 		subscription := subscriptions[start:]
-		flags := subscription[flagsOffset:]
-		if subscription[kindOffset] != eventClock || binary.LittleEndian.Uint16(flags) != flagAbsolute {
+		flags := subscription[subscriptionFlags:]
+		if subscription[subscriptionKind] != eventClock || binary.LittleEndian.Uint16(flags) != flagAbsolute {
 			continue
 		}
 		if restore == nil {
 			original := slices.Clone(subscriptions)
 			restore = func() { copy(subscriptions, original) }
 		}
-		timeout := subscription[timeoutOffset:]
+		timeout := subscription[subscriptionTimeout:]
 		deadline := binary.LittleEndian.Uint64(timeout)
-		clock := binary.LittleEndian.Uint32(subscription[clockOffset:])
+		clock := binary.LittleEndian.Uint32(subscription[subscriptionSource:])
 		// The guest's own clock is the one to ask, and it writes the time over the timeout.
-		if ok := readClock(ctx, module, clock, address+uint32(start)+timeoutOffset); ok {
+		if ok := readClock(ctx, module, clock, address+uint32(start)+subscriptionTimeout); ok {
 			now := binary.LittleEndian.Uint64(timeout)
 			binary.LittleEndian.PutUint64(timeout, min(max(deadline, now)-now, math.MaxInt64))
 			binary.LittleEndian.PutUint16(flags, 0)
