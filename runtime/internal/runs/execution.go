@@ -238,10 +238,7 @@ func (x *execution) Continue(arguments []byte) { x.continueWith = arguments }
 // Notify implements [tool.Back].
 func (x *execution) Notify(method tool.Method, params json.RawMessage) {
 	x.engine.cfg.Tasks.Notify(x.id, method, params)
-	if method != tool.Progress {
-		return
-	}
-	if message := tasks.ProgressText(params); message != "" {
+	if message := tasks.ProgressText(method, params); message != "" {
 		x.progress.Store(&message)
 	}
 }

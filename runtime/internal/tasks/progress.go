@@ -3,11 +3,16 @@ package tasks
 import (
 	"encoding/json"
 	"strconv"
+
+	"github.com/meshlite/meshlite/tool"
 )
 
-// ProgressText returns a task's status message for the params of a progress notification. That is
-// their own message, or else their numbers. It is empty if they have neither.
-func ProgressText(params json.RawMessage) string {
+// ProgressText returns a task's status message for a notification of progress. That is its own
+// message, or else its numbers. It is empty if it has neither, and for any other notification.
+func ProgressText(method tool.Method, params json.RawMessage) string {
+	if method != tool.Progress {
+		return ""
+	}
 	var p struct {
 		Progress, Total float64
 		Message         string

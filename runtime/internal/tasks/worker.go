@@ -273,10 +273,7 @@ func (w *worker) deleteTask() {
 // Notify implements [tool.Back]. It keeps the latest progress, which shows as the task's status message.
 func (w *worker) Notify(method tool.Method, params json.RawMessage) {
 	w.manager.Notify(w.taskID, method, params)
-	if method != tool.Progress {
-		return
-	}
-	if message := ProgressText(params); message != "" {
+	if message := ProgressText(method, params); message != "" {
 		w.progress.Store(&message)
 	}
 }
