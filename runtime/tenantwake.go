@@ -78,7 +78,7 @@ func (n *Node) wakeTenants(ctx context.Context) {
 		if err != nil {
 			wait = min(wait, tenantRetry)
 		}
-		if err != nil && !failing && ctx.Err() == nil && !n.Draining() && !n.tenants.isClosed() {
+		if err != nil && !failing && ctx.Err() == nil && !n.tenants.isClosed() {
 			n.log.Warn("tenants that have work to do could not be loaded, and will be tried again", "error", err)
 		}
 		failing = err != nil
