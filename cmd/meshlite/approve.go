@@ -140,8 +140,11 @@ func (c *approveCommand) show(held []runtime.HeldTool) error {
 func (c *approveCommand) explainRemovals(source string, held []runtime.HeldTool) {
 	isRemoval := func(change runtime.DefinitionChange) bool { return change.New == nil }
 	hasRemoval := func(tool runtime.HeldTool) bool { return slices.ContainsFunc(tool.Changes, isRemoval) }
+	if !slices.ContainsFunc(held, hasRemoval) {
+		return
+	}
 	cfg, _ := c.config.Read() // A running node does without the file.
-	if cfg.Servers[source].Credentials == "caller" && slices.ContainsFunc(held, hasRemoval) {
+	if cfg.Servers[source].Credentials == "caller" {
 		c.err.Printf("A part is also removed if identities are given different values for it. Only those of the identities that have used %s since it started are shown.\n", source)
 	}
 }
